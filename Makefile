@@ -1,0 +1,28 @@
+PYTHON ?= python3
+# The torch requirement to install, such as TORCH=torch==2.13.0.
+TORCH ?= torch
+BIN := .venv/bin
+
+.PHONY: demo test lint
+
+demo: .venv/installed
+	rm -rf runs/demo runs/demo-export
+	$(BIN)/distkge train demo --out runs/demo --workers 2 --device cpu
+	$(BIN)/distkge export runs/demo --out runs/demo-export
+
+test: .venv/installed-dev
+	$(BIN)/pytest -q -n 2
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q '$(TORCH)' -e .
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	$(BIN)/pip install -q '$(TORCH)' -e '.[dev]'
+	touch $@

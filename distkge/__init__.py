@@ -1,0 +1,1 @@
+"""A fast, distributed trainer of knowledge-graph embeddings."""

@@ -1,0 +1,1 @@
+"""From users' triples to prepared datasets, and reading those back."""

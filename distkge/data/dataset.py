@@ -1,0 +1,127 @@
+"""A prepared dataset, opened for reading. docs/formats.md describes the files."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from distkge.errors import UserError
+from distkge.storage import Location, PathLike, read_manifest
+
+MANIFEST = "dataset.json"
+SPLITS = ("train", "valid", "test")
+
+
+@dataclass(frozen=True)
+class Edges:
+    triples: np.ndarray  # int32 [n, 3]: head, relation, tail
+    weights: np.ndarray | None = None  # float32 [n]
+
+    def __len__(self) -> int:
+        return len(self.triples)
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One row group of an edge shard, with the id ranges that its edges lie in."""
+
+    file: str
+    group: int
+    size: int
+    heads: range
+    tails: range
+
+
+class Dataset:
+    def __init__(self, folder: PathLike | Location) -> None:
+        self.folder = Location.of(folder)
+        self.manifest = read_manifest(self.folder / MANIFEST, "dataset")
+        self.entities: int = self.manifest["entities"]
+        self.relations: int = self.manifest["relations"]
+        self.sizes: dict[str, int] = {split: self.manifest[split] for split in SPLITS}
+        self.weighted: bool = self.manifest["weighted"]
+        self.fingerprint: str = self.manifest["fingerprint"]
+        self._footers: dict[str, pq.FileMetaData] = {}
+        self._cells: dict[str, list[Cell]] = {}
+
+    def info(self) -> dict[str, Any]:
+        return {"entities": self.entities, "relations": self.relations, **self.sizes}
+
+    def cells(self, split: str) -> list[Cell]:
+        if split not in self._cells:
+            self._cells[split] = [
+                cell for name in self._files(split) for cell in self._cells_of(name)
+            ]
+        return self._cells[split]
+
+    def read(self, cell: Cell) -> Edges:
+        with self._parquet(cell.file) as file:
+            table = file.read_row_group(cell.group, use_threads=False)
+        columns = [table[name].to_numpy() for name in ("head", "relation", "tail")]
+        weights = table["weight"].to_numpy() if "weight" in table.column_names else None
+        return Edges(np.stack(columns, axis=1), weights)
+
+    def stream(self, split: str) -> Iterator[np.ndarray]:
+        """A split's triples, a cell at a time."""
+        return (self.read(cell).triples for cell in self.cells(split))
+
+    def triples(self, split: str) -> np.ndarray:
+        """A whole split in memory, as int32 [n, 3]."""
+        return np.concatenate([np.empty((0, 3), np.int32), *self.stream(split)])
+
+    def entity_rows(self, ids: range, columns: list[str] | None = None) -> Iterator[pa.Table]:
+        """The names (with types and degrees) of a range of entities, in pieces, in id order."""
+        start = 0
+        for name in self._files("entities"):
+            footer = self._footer(name)
+            for group in range(footer.num_row_groups):
+                stop = start + footer.row_group(group).num_rows
+                first, last = max(start, ids.start), min(stop, ids.stop)
+                if first < last:
+                    with self._parquet(name) as file:
+                        table = file.read_row_group(group, columns)
+                    yield table.slice(first - start, last - first)
+                start = stop
+
+    @cached_property
+    def relation_rows(self) -> pa.Table:
+        """The relations' names (with edge counts and types), in id order."""
+        with self._parquet("relations.parquet") as file:
+            return file.read()
+
+    def _files(self, folder: str) -> list[str]:
+        return sorted(name for name in self.manifest["files"] if name.startswith(f"{folder}/"))
+
+    def _cells_of(self, name: str) -> Iterator[Cell]:
+        footer = self._footer(name)
+        for index in range(footer.num_row_groups):
+            group = footer.row_group(index)
+            if group.num_rows:
+                heads, tails = group.column(0).statistics, group.column(2).statistics
+                spans = range(heads.min, heads.max + 1), range(tails.min, tails.max + 1)
+                yield Cell(name, index, group.num_rows, *spans)
+
+    def _footer(self, name: str) -> pq.FileMetaData:
+        if name not in self._footers:
+            with self._parquet(name) as file:
+                self._footers[name] = file.metadata
+        return self._footers[name]
+
+    @contextmanager
+    def _parquet(self, name: str) -> Iterator[pq.ParquetFile]:
+        """Each reader gets a handle of its own, so that threads can read side by side."""
+        file = self.folder / name
+        try:
+            with pa.OSFile(file.path) if file.is_local else file.open() as source:
+                footer = self._footers.get(name)
+                yield pq.ParquetFile(source, metadata=footer, page_checksum_verification=True)
+        except (OSError, pa.ArrowException) as error:
+            cause = str(error).partition("\n")[0]
+            raise UserError(
+                f"{file} is missing or damaged ({cause}); prepare the dataset again"
+            ) from error

@@ -1,0 +1,86 @@
+"""The plain-torch twin of each kernel. These are the specification, and the `--plain` path.
+
+Queries are [groups, m, width] and candidates [groups, n, width]. A complex vector holds its real
+half, then its imaginary half.
+"""
+
+from enum import StrEnum
+
+import torch
+from torch import Tensor
+
+MASKED = -1e30  # the score of a masked negative: finite, so that no gradient turns into NaN
+TINY = 1e-30  # under every square root, for a zero gradient at zero distance
+ADAGRAD_EPSILON = 1e-10
+ADAM_EPSILON = 1e-8
+ADAM_BETAS = (0.9, 0.999)
+
+
+class Comparator(StrEnum):
+    """How a query meets a candidate: by a dot product, or by one of three distances."""
+
+    DOT = "dot"
+    L1 = "l1"
+    L2 = "l2"
+    MODULI = "moduli"  # the sum of the moduli of a complex difference
+
+
+def paired(queries: Tensor, candidates: Tensor, comparator: Comparator) -> Tensor:
+    """The dot product or distance of each query and its own candidate."""
+    if comparator == Comparator.DOT:
+        return (queries * candidates).sum(-1)
+    difference = queries - candidates
+    if comparator == Comparator.L1:
+        return difference.abs().sum(-1)
+    if comparator == Comparator.L2:
+        return (difference.square().sum(-1) + TINY).sqrt()
+    real, imaginary = difference.chunk(2, -1)
+    return (real.square() + imaginary.square() + TINY).sqrt().sum(-1)
+
+
+def pairwise(queries: Tensor, candidates: Tensor, comparator: Comparator) -> Tensor:
+    """[groups, m, n]: the dot product or distance of every query and candidate of a group."""
+    if comparator == Comparator.DOT:
+        return queries @ candidates.mT
+    return paired(queries[:, :, None], candidates[:, None], comparator)
+
+
+def excluded(target_ids: Tensor, candidate_ids: Tensor) -> Tensor:
+    """[groups, m, n]: true where a candidate is the query's target, or padding (id -1)."""
+    return (target_ids[:, :, None] == candidate_ids[:, None]) | (candidate_ids[:, None] < 0)
+
+
+def dot_logsumexp(
+    queries: Tensor, candidates: Tensor, target_ids: Tensor, candidate_ids: Tensor
+) -> Tensor:
+    """[groups, m]: the log-sum-exp of a query's dot products, with the excluded ones MASKED."""
+    scores = queries @ candidates.mT
+    return scores.masked_fill(excluded(target_ids, candidate_ids), MASKED).logsumexp(-1)
+
+
+def state_width(optimizer: str, width: int) -> int:
+    """The floats of optimizer state in a row. Adam keeps its two moments side by side."""
+    return {"sgd": 0, "row-adagrad": 1, "adagrad": width, "adam": 2 * width}[optimizer]
+
+
+def update_rows(
+    optimizer: str, table: Tensor, state: Tensor, rows: Tensor, gradients: Tensor, rate: float
+) -> None:
+    """Sum the gradients of each row, then step in place. Rows outside the table are skipped.
+
+    Adam's bias correction is part of `rate`.
+    """
+    inside = (rows >= 0) & (rows < len(table))
+    rows, slots = rows[inside].long().unique(return_inverse=True)
+    step = gradients.new_zeros(len(rows), table.shape[1]).index_add_(0, slots, gradients[inside])
+    if optimizer == "adam":
+        mean, square = state[rows].chunk(2, -1)
+        mean = mean.lerp(step, 1 - ADAM_BETAS[0])
+        square = square.lerp(step.square(), 1 - ADAM_BETAS[1])
+        state[rows] = torch.cat([mean, square], -1)
+        step = mean / (square.sqrt() + ADAM_EPSILON)
+    elif optimizer != "sgd":
+        squares = step.square()
+        state[rows] += squares if optimizer == "adagrad" else squares.mean(-1, keepdim=True)
+        step = step / (state[rows].sqrt() + ADAGRAD_EPSILON)
+    table[rows] -= rate * step
