@@ -58,6 +58,22 @@ def dot_logsumexp(
     return scores.masked_fill(excluded(target_ids, candidate_ids), MASKED).logsumexp(-1)
 
 
+def exact_scores(queries: Tensor, candidates: Tensor, comparator: Comparator) -> Tensor:
+    """[groups, m, n]: dot products, or negated distances, in full precision and with no gradient.
+
+    A kernel's result for a pair depends on that pair alone, to the bit: never on its place in the
+    block, nor on the block's shape. Ranks and ties rest on this.
+    """
+    scores = pairwise(queries.detach(), candidates.detach(), comparator)
+    return scores if comparator == Comparator.DOT else -scores
+
+
+def count_rivals(scores: Tensor, targets: Tensor) -> Tensor:
+    """int64 [m, 3]: in each row of [m, n], the scores above its target, equal to it, and NaN."""
+    tests = scores > targets[:, None], scores == targets[:, None], scores.isnan()
+    return torch.stack([test.sum(-1) for test in tests], -1)
+
+
 def state_width(optimizer: str, width: int) -> int:
     """The floats of optimizer state in a row. Adam keeps its two moments side by side."""
     return {"sgd": 0, "row-adagrad": 1, "adagrad": width, "adam": 2 * width}[optimizer]
