@@ -1,0 +1,11 @@
+"""The kernels for NVIDIA GPUs, in Triton. `reference.py` says what each one computes.
+
+None of them waits for the device or autotunes, so all can be captured in a CUDA graph.
+"""
+
+from distkge.kernels.gpu.products import pairwise
+from distkge.kernels.gpu.ranking import count_rivals, exact_scores
+from distkge.kernels.gpu.rows import update_rows
+from distkge.kernels.gpu.softmax import dot_logsumexp
+
+__all__ = ["count_rivals", "dot_logsumexp", "exact_scores", "pairwise", "update_rows"]

@@ -1,0 +1,142 @@
+"""The sparse optimizer step, with no sort and no wait for the device.
+
+Three launches, each of which needs the one before it to have ended: elect one occurrence of each
+row, add the other occurrences' gradients to the elected one's, and step the elected.
+"""
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from distkge.kernels import reference
+from distkge.kernels.gpu.tiles import launch
+
+ADAGRAD_EPSILON = tl.constexpr(reference.ADAGRAD_EPSILON)
+ADAM_EPSILON = tl.constexpr(reference.ADAM_EPSILON)
+MEAN_RATE = tl.constexpr(1 - reference.ADAM_BETAS[0])
+SQUARE_RATE = tl.constexpr(1 - reference.ADAM_BETAS[1])
+TILE = 1024  # the floats in a tile of narrow rows
+WIDEST_TILE = 4096  # a wider row is walked in pieces
+VARYING = ["rows", "count", "size"]  # no value or alignment of these compiles a kernel again
+
+
+@triton.jit
+def _occurrences(
+    rows: tl.tensor, count: tl.tensor, size: tl.tensor, ROWS: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """This program's places in the batch, their rows, and which of those are in the table."""
+    i = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    row = tl.load(rows + i, i < count, other=-1).to(tl.int64)
+    return i, row, (row >= 0) & (row < size)
+
+
+@triton.jit(do_not_specialize=VARYING)
+def _elect(
+    rows: tl.tensor, slots: tl.tensor, count: tl.tensor, size: tl.tensor, ROWS: tl.constexpr
+) -> None:
+    """The occurrences of a row race to write its slot, and any winner will do."""
+    i, row, inside = _occurrences(rows, count, size, ROWS)
+    tl.store(slots + row, i.to(tl.int32), inside)
+
+
+@triton.jit(do_not_specialize=VARYING)
+def _merge(
+    rows: tl.tensor,
+    slots: tl.tensor,
+    count: tl.tensor,
+    size: tl.tensor,
+    gradients: tl.tensor,
+    WIDTH: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    """Elected gradients are only added to, and the others only read."""
+    i, row, inside = _occurrences(rows, count, size, ROWS)
+    slot = tl.load(slots + row, inside, other=0).to(tl.int64)
+    for start in range(0, WIDTH, COLUMNS):
+        x = start + tl.arange(0, COLUMNS)[None, :]
+        repeated = (inside & (slot != i))[:, None] & (x < WIDTH)
+        gradient = tl.load(gradients + i[:, None] * WIDTH + x, repeated)
+        tl.atomic_add(gradients + slot[:, None] * WIDTH + x, gradient, repeated, sem="relaxed")
+
+
+@triton.jit(do_not_specialize=VARYING)
+def _step(
+    rows: tl.tensor,
+    slots: tl.tensor,
+    count: tl.tensor,
+    size: tl.tensor,
+    gradients: tl.tensor,
+    table: tl.tensor,
+    state: tl.tensor,
+    rate: tl.tensor,
+    OPTIMIZER: tl.constexpr,
+    WIDTH: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    """One program alone touches a row and its state."""
+    i, row, inside = _occurrences(rows, count, size, ROWS)
+    elected = tl.load(slots + row, inside, other=-1) == i
+    gradients += i[:, None] * WIDTH
+    if OPTIMIZER == "row-adagrad":
+        squares = tl.zeros([ROWS, COLUMNS], tl.float32)
+        for start in range(0, WIDTH, COLUMNS):
+            x = start + tl.arange(0, COLUMNS)[None, :]
+            step = tl.load(gradients + x, elected[:, None] & (x < WIDTH), other=0.0)
+            squares += step * step
+        row_total = tl.load(state + row, elected, other=0.0) + tl.sum(squares, 1) / WIDTH
+        row_scale = 1 / (tl.sqrt(row_total) + ADAGRAD_EPSILON)
+    for start in range(0, WIDTH, COLUMNS):
+        x = start + tl.arange(0, COLUMNS)[None, :]
+        mask = elected[:, None] & (x < WIDTH)
+        at = row[:, None] * WIDTH + x
+        step = tl.load(gradients + x, mask, other=0.0)
+        value = tl.load(table + at, mask, other=0.0)
+        if OPTIMIZER == "row-adagrad":
+            step *= row_scale[:, None]
+        elif OPTIMIZER == "adagrad":
+            total = tl.load(state + at, mask, other=0.0) + step * step
+            tl.store(state + at, total, mask)
+            step /= tl.sqrt(total) + ADAGRAD_EPSILON
+        elif OPTIMIZER == "adam":
+            moments = state + row[:, None] * (2 * WIDTH) + x
+            mean = tl.load(moments, mask, other=0.0)
+            square = tl.load(moments + WIDTH, mask, other=0.0)
+            mean += MEAN_RATE * (step - mean)
+            square += SQUARE_RATE * (step * step - square)
+            tl.store(moments, mean, mask)
+            tl.store(moments + WIDTH, square, mask)
+            step = mean / (tl.sqrt(square) + ADAM_EPSILON)
+        tl.store(table + at, value - rate * step, mask)
+    if OPTIMIZER == "row-adagrad":
+        tl.debug_barrier()  # every warp of a row reads its state before one of them writes it
+        tl.store(state + row, row_total, elected)
+
+
+def update_rows(
+    optimizer: str,
+    table: Tensor,
+    state: Tensor,
+    rows: Tensor,
+    gradients: Tensor,
+    rate: float,
+    slots: Tensor,
+) -> None:
+    """Sum the gradients of each row, then step in place. Rows outside the table are skipped.
+
+    `slots`, int32 [len(table)], is scratch, and so are the gradients of the rows not skipped.
+    """
+    (size, width), count = table.shape, len(rows)
+    assert table.is_contiguous() and state.is_contiguous() and len(slots) >= size
+    assert state.shape[1] == reference.state_width(optimizer, width)
+    columns = min(triton.next_power_of_2(width), WIDEST_TILE)
+    per_tile = max(1, TILE // columns)
+    batch = rows.contiguous(), slots, count, size
+    gradients = gradients.contiguous()
+    tiles, shape = triton.cdiv(count, per_tile), (width, per_tile, columns)
+    warps = 8 if columns > TILE else 4
+    launch(_elect, triton.cdiv(count, TILE), *batch, TILE)
+    launch(_merge, tiles, *batch, gradients, *shape, num_warps=warps)
+    update = table, state, float(rate), str(optimizer)
+    launch(_step, tiles, *batch, gradients, *update, *shape, num_warps=warps)
