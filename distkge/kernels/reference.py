@@ -80,11 +80,17 @@ def state_width(optimizer: str, width: int) -> int:
 
 
 def update_rows(
-    optimizer: str, table: Tensor, state: Tensor, rows: Tensor, gradients: Tensor, rate: float
+    optimizer: str,
+    table: Tensor,
+    state: Tensor,
+    rows: Tensor,
+    gradients: Tensor,
+    rate: float,
+    slots: Tensor,
 ) -> None:
     """Sum the gradients of each row, then step in place. Rows outside the table are skipped.
 
-    Adam's bias correction is part of `rate`.
+    Adam's bias correction is part of `rate`. `slots` is the kernels' scratch, an int32 a row.
     """
     inside = (rows >= 0) & (rows < len(table))
     rows, slots = rows[inside].long().unique(return_inverse=True)

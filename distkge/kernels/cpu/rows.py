@@ -1,0 +1,88 @@
+"""The sparse row update. Repeats are summed in batch order, whatever the number of threads."""
+
+import numpy as np
+from numba import float32, prange
+from torch import Tensor
+
+from distkge.jit import inline, kernel
+from distkge.kernels.cpu.threads import launch
+from distkge.kernels.reference import ADAGRAD_EPSILON, ADAM_BETAS, ADAM_EPSILON
+
+SGD, ROW_ADAGRAD, ADAGRAD, ADAM = range(4)
+CODES = {"sgd": SGD, "row-adagrad": ROW_ADAGRAD, "adagrad": ADAGRAD, "adam": ADAM}
+MEAN_GAIN, SQUARE_GAIN = (1 - beta for beta in ADAM_BETAS)
+
+
+@inline
+def _step(optimizer: int, row: np.ndarray, state: np.ndarray, g: np.ndarray, rate: float) -> None:
+    width = len(row)
+    if optimizer == ADAGRAD:
+        for x in range(width):
+            state[x] += g[x] * g[x]
+            row[x] -= rate * g[x] / (np.sqrt(state[x]) + float32(ADAGRAD_EPSILON))
+    elif optimizer == ADAM:
+        mean, square = state[:width], state[width:]
+        for x in range(width):
+            mean[x] += float32(MEAN_GAIN) * (g[x] - mean[x])
+            square[x] += float32(SQUARE_GAIN) * (g[x] * g[x] - square[x])
+            row[x] -= rate * mean[x] / (np.sqrt(square[x]) + float32(ADAM_EPSILON))
+    else:
+        scale = rate
+        if optimizer == ROW_ADAGRAD:
+            total = float32(0)
+            for x in range(width):
+                total += g[x] * g[x]
+            state[0] += total / float32(width)
+            scale = rate / (np.sqrt(state[0]) + float32(ADAGRAD_EPSILON))
+        for x in range(width):
+            row[x] -= scale * g[x]
+
+
+@kernel(
+    "void(i8, f4[:, ::1], f4[:, ::1], i4[::1], f4[:, ::1], f4, i4[::1])",
+    parallel=True,
+    fastmath={"reassoc", "contract"},
+)
+def _update(
+    optimizer: int,
+    table: np.ndarray,
+    state: np.ndarray,
+    rows: np.ndarray,
+    gradients: np.ndarray,
+    rate: float,
+    slots: np.ndarray,
+) -> None:
+    # Chain each row's occurrences: slots[row] is its first, and later[i] the one after i.
+    count = len(rows)
+    later, firsts = np.empty(count, np.int32), np.empty(count, np.int32)
+    for row in rows:
+        if 0 <= row < len(table):
+            slots[row] = -1
+    distinct = 0
+    for i in range(count - 1, -1, -1):
+        row = rows[i]
+        if 0 <= row < len(table):
+            later[i], slots[row] = slots[row], i
+            firsts[distinct] = row
+            distinct += later[i] < 0
+    for task in prange(distinct):
+        own = firsts[task]
+        total, repeat = gradients[slots[own]], later[slots[own]]
+        while repeat >= 0:
+            gradient = gradients[repeat]
+            for x in range(len(total)):
+                total[x] += gradient[x]
+            repeat = later[repeat]
+        _step(optimizer, table[own], state[own], total, rate)
+
+
+def update_rows(
+    optimizer: str,
+    table: Tensor,
+    state: Tensor,
+    rows: Tensor,
+    gradients: Tensor,
+    rate: float,
+    slots: Tensor,
+) -> None:
+    launch(_update, CODES[optimizer], table, state, rows, gradients.contiguous(), rate, slots)

@@ -1,0 +1,81 @@
+"""Dot products with a masked log-sum-exp: one pass over the scores turns them into weights."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numba import float32, int32, prange
+from torch import Tensor
+
+from distkge.jit import inline, kernel
+from distkge.kernels.cpu.comparators import product
+from distkge.kernels.cpu.simd import float_from_bits
+from distkge.kernels.cpu.threads import launch
+from distkge.kernels.reference import MASKED
+
+FLOOR = -60.0  # a weight below 2^FLOOR is zero: denormal numbers are slow
+
+
+@inline
+def _exp(x: float) -> float:
+    """e^x for x <= 0, to float32's precision, in a form that vectorises."""
+    y = max(x * float32(1.4426950408889634), float32(FLOOR))
+    whole = np.rint(y)
+    f = y - whole
+    p = float32(1.5403530e-4) * f + float32(1.3400528e-3)  # 2^f on [-1/2, 1/2]
+    p = (p * f + float32(9.6181291e-3)) * f + float32(5.5503272e-2)
+    p = ((p * f + float32(2.4022651e-1)) * f + float32(6.9314718e-1)) * f + float32(1)
+    power = float_from_bits(int32((int32(whole) + int32(127)) << int32(23)))
+    return p * power if y > float32(FLOOR) else float32(0)
+
+
+@kernel(
+    "void(f4[:, :, ::1], i4[:, ::1], i4[:, ::1], f4[:, ::1], f4[:, ::1])",
+    parallel=True,
+    fastmath=True,
+)
+def _exponentiate(
+    scores: np.ndarray,
+    target_ids: np.ndarray,
+    candidate_ids: np.ndarray,
+    tops: np.ndarray,
+    totals: np.ndarray,
+) -> None:
+    groups, m, n = scores.shape
+    for task in prange(groups * m):
+        group, i = divmod(np.intp(task), m)
+        row, ids, target = scores[group, i], candidate_ids[group], target_ids[group, i]
+        top = float32(MASKED)
+        for j in range(n):
+            score = row[j]
+            score = float32(MASKED) if (ids[j] == target) | (ids[j] < 0) else score
+            row[j] = score
+            top = score if score > top else top
+        total = float32(0)
+        for j in range(n):
+            row[j] = _exp(row[j] - top)
+            total += row[j]
+        tops[group, i], totals[group, i] = top, total
+
+
+class _DotLogSumExp(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, queries: Tensor, candidates: Tensor, *ids: Tensor) -> Tensor:
+        weights = product(queries, candidates.mT)
+        tops, totals = queries.new_empty(2, *queries.shape[:2])
+        launch(_exponentiate, weights, *(x.contiguous() for x in ids), tops, totals)
+        ctx.save_for_backward(queries, candidates, weights, (tops > MASKED) / totals)
+        return tops + totals.log()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        queries, candidates, weights, shares = ctx.saved_tensors
+        scale = (grad * shares)[..., None]
+        by_query = product(weights, candidates).mul_(scale)
+        return by_query, product(weights.mT, queries * scale), None, None
+
+
+def dot_logsumexp(
+    queries: Tensor, candidates: Tensor, target_ids: Tensor, candidate_ids: Tensor
+) -> Tensor:
+    return _DotLogSumExp.apply(queries, candidates, target_ids, candidate_ids)
