@@ -1,0 +1,20 @@
+"""Models and losses, in plain torch. Subclass `Model` or `Translation` to add a model."""
+
+from distkge.kernels.reference import Comparator
+from distkge.models.base import Model
+from distkge.models.bilinear import RESCAL, ComplEx, DistMult
+from distkge.models.distance import RotatE, TransD, TransE, TransH, Translation, TransR
+
+__all__ = [
+    "RESCAL",
+    "Comparator",
+    "ComplEx",
+    "DistMult",
+    "Model",
+    "RotatE",
+    "TransD",
+    "TransE",
+    "TransH",
+    "TransR",
+    "Translation",
+]

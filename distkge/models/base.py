@@ -1,0 +1,77 @@
+"""What a model is: plain torch that turns an entity and a relation into a query."""
+
+from typing import ClassVar
+
+from torch import Tensor
+
+from distkge.errors import UserError
+from distkge.kernels.reference import Comparator
+
+
+class Model:
+    """score(h, r, t) compares `query(h, r)` with `transform(t, r)`.
+
+    Entities come as [..., edges, dim] and relations as [..., 1, relation_width]: the edges of one
+    call share a relation, and the leading axes broadcast. A model knows nothing of storage,
+    devices or workers.
+    """
+
+    comparators: ClassVar[tuple[Comparator, ...]] = (Comparator.DOT,)  # the first is the default
+    formula: ClassVar[str] = ""
+    relation_layout: ClassVar[str] = "r"
+    has_matrices: ClassVar[bool] = False  # relations are too wide to gather for each edge
+    has_halves: ClassVar[bool] = False  # an entity's row is two vectors, so dim must be even
+    is_complex: ClassVar[bool] = False
+    regularizes_relations: ClassVar[bool] = True
+
+    def __init__(self, dim: int, distance: str | None = None, margin: float = 0.0) -> None:
+        name = type(self).__name__
+        if self.has_halves and dim % 2:
+            raise UserError(f"{name} splits a row in two, so --dim must be even, not {dim}")
+        if distance is not None and distance not in self.comparators:
+            known = " or ".join(kind for kind in self.comparators if kind != Comparator.DOT)
+            raise UserError(f"{name} takes {f'--distance {known}' if known else 'no --distance'}")
+        self.dim = dim
+        self.comparator = Comparator(distance or self.comparators[0])
+        self.is_distance = self.comparator != Comparator.DOT
+        self.margin = margin if self.is_distance else 0.0
+        self.transforms = self.defines("transform")
+
+    @classmethod
+    def defines(cls, method: str) -> bool:
+        return getattr(cls, method) is not getattr(Model, method)
+
+    @classmethod
+    def is_tiled(cls) -> bool:
+        """Whether batches are grouped by relation."""
+        return cls.has_matrices or cls.defines("transform")
+
+    @property
+    def relation_width(self) -> int:
+        return self.dim
+
+    def init_entities(self, rows: Tensor, scale: float) -> None:
+        rows.normal_(0, scale)
+
+    def init_relations(self, rows: Tensor, scale: float) -> None:
+        rows.normal_(0, scale)
+
+    def query(self, head: Tensor, relation: Tensor) -> Tensor:
+        """The query (h, r, ?)."""
+        raise NotImplementedError
+
+    def reverse_query(self, tail: Tensor, relation: Tensor) -> Tensor:
+        """The query (?, r, t). Optional: reciprocal relations do without it."""
+        raise NotImplementedError
+
+    def transform(self, entity: Tensor, relation: Tensor) -> Tensor:
+        """A candidate as the relation sees it."""
+        return entity
+
+    def relation_query(self, head: Tensor, tail: Tensor) -> Tensor:
+        """The query (h, ?, t), to compare with relations. Optional: for relation prediction."""
+        raise NotImplementedError
+
+    def score(self, compared: Tensor) -> Tensor:
+        """The score for a dot product or a distance."""
+        return self.margin - compared if self.is_distance else compared

@@ -1,0 +1,54 @@
+"""Models that score by a dot product."""
+
+from torch import Tensor
+
+from distkge.kernels.complex import times
+from distkge.models.base import Model
+
+
+class DistMult(Model):
+    """Yang et al., 2015."""
+
+    formula = "sum(h * r * t)"
+
+    def query(self, head: Tensor, relation: Tensor) -> Tensor:
+        return head * relation
+
+    reverse_query = relation_query = query  # type: ignore[assignment]
+
+
+class ComplEx(Model):
+    """Trouillon et al., 2016."""
+
+    formula = "real(sum(h * r * conj(t)))"
+    has_halves = is_complex = True
+
+    def query(self, head: Tensor, relation: Tensor) -> Tensor:
+        return times(head, relation)
+
+    def reverse_query(self, tail: Tensor, relation: Tensor) -> Tensor:
+        return times(tail, relation, conjugate=True)
+
+    def relation_query(self, head: Tensor, tail: Tensor) -> Tensor:
+        return times(tail, head, conjugate=True)
+
+
+class RESCAL(Model):
+    """Nickel et al., 2011."""
+
+    formula = "h @ R @ t"
+    relation_layout = "R, dim x dim, row by row"
+    has_matrices = True
+
+    @property
+    def relation_width(self) -> int:
+        return self.dim * self.dim
+
+    def query(self, head: Tensor, relation: Tensor) -> Tensor:
+        return head @ self._matrix(relation)
+
+    def reverse_query(self, tail: Tensor, relation: Tensor) -> Tensor:
+        return tail @ self._matrix(relation).mT
+
+    def _matrix(self, relation: Tensor) -> Tensor:
+        return relation.squeeze(-2).unflatten(-1, (self.dim, self.dim))

@@ -1,0 +1,58 @@
+"""The losses. Each gives a value for every query, from its positive score and its negatives."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from distkge.kernels.reference import MASKED
+from distkge.options import TrainOptions
+
+
+class Negatives(Protocol):
+    """A query's negatives. Each form is computed only if a loss asks for it."""
+
+    def scores(self) -> Tensor:
+        """[..., n], with MASKED for those that do not count."""
+
+    def log_total(self) -> Tensor:
+        """The log of the sum of e^score, scaled up to all entities if they were sampled."""
+
+    def squares(self) -> Tensor:
+        """An edge's share of the sum of squared scores over the whole adjacency tensor."""
+
+
+def softmax(positive: Tensor, negatives: Negatives, options: TrainOptions) -> Tensor:
+    return softplus(negatives.log_total() - positive)
+
+
+def logistic(positive: Tensor, negatives: Negatives, options: TrainOptions) -> Tensor:
+    scores = negatives.scores()
+    counted = (scores > MASKED).sum(-1).clamp(min=1)
+    return softplus(-positive) + options.negative_weight * softplus(scores).sum(-1) / counted
+
+
+def self_adversarial(positive: Tensor, negatives: Negatives, options: TrainOptions) -> Tensor:
+    scores = negatives.scores()
+    # The floor keeps masked negatives out at a temperature of zero.
+    weights = (max(options.temperature, 1e-20) * scores.detach()).softmax(-1)
+    return softplus(-positive) + (weights * softplus(scores)).sum(-1)
+
+
+def margin(positive: Tensor, negatives: Negatives, options: TrainOptions) -> Tensor:
+    return (negatives.scores() + (options.margin - positive)[..., None]).relu().sum(-1)
+
+
+def reconstruction(positive: Tensor, negatives: Negatives, options: TrainOptions) -> Tensor:
+    """The sum of (s - A)^2 over all cells is that of s^2, plus that of 1 - 2s over the edges."""
+    return 1 - 2 * positive + negatives.squares()
+
+
+LOSSES: dict[str, Callable[[Tensor, Negatives, TrainOptions], Tensor]] = {
+    "softmax": softmax,
+    "logistic": logistic,
+    "self-adversarial": self_adversarial,
+    "margin": margin,
+    "reconstruction": reconstruction,
+}

@@ -1,0 +1,38 @@
+"""Finds a model's class: by name, or in a file that the user names."""
+
+import os
+import runpy
+
+from distkge import models
+from distkge.declare import suggestion
+from distkge.errors import UserError
+from distkge.models.base import Model
+from distkge.options import MODELS
+
+BUILT_IN: dict[str, type[Model]] = {
+    name.lower(): getattr(models, name) for name in models.__all__ if name.lower() in MODELS
+}
+
+
+def find_model(model: str | type[Model]) -> type[Model]:
+    """The class for a built-in name, for FILE.py:CLASS, or for a class."""
+    found: object = model
+    if isinstance(model, str):
+        if model.lower() in BUILT_IN:
+            return BUILT_IN[model.lower()]
+        path, _, name = model.rpartition(":")
+        if not path:
+            hint = suggestion(model.lower(), MODELS) or f"; take one of {', '.join(MODELS)}"
+            raise UserError(f"there is no model {model!r}{hint} (your own is FILE.py:CLASS)")
+        if not os.path.isfile(path):
+            raise UserError(f"--model {model}: there is no file {path}")
+        found = runpy.run_path(path).get(name)
+    if not (isinstance(found, type) and issubclass(found, Model) and found.defines("query")):
+        raise UserError(f"--model {model} is not a subclass of distkge.models.Model with a query")
+    return found
+
+
+def model_name(model: type[Model]) -> str:
+    """The name that a run stores. It holds no path, as opening a run executes no code."""
+    name = model.__name__
+    return name.lower() if model in BUILT_IN.values() else f"custom:{name}"

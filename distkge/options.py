@@ -1,0 +1,102 @@
+"""The options of `train`. Each is declared here once, for the command line, TOML and Python."""
+
+from dataclasses import dataclass
+
+from distkge.declare import option
+
+AUTO = None  # chosen for the model and the graph, in distkge.training.defaults
+MODELS = ("rescal", "distmult", "complex", "transe", "transh", "transr", "transd", "rotate")
+LOSSES = ("softmax", "logistic", "self-adversarial", "margin", "reconstruction")
+OPTIMIZERS = ("adagrad", "row-adagrad", "adam", "sgd")
+
+
+@dataclass(frozen=True)
+class TrainOptions:
+    """What is learnt. A run stores these, and means the same on any number of workers."""
+
+    model: str = option("complex", f"{', '.join(MODELS)}, or your own as FILE.py:CLASS")
+    distance: str = option(AUTO, "the norm of a distance model", choices=("l1", "l2", "moduli"))
+    dim: int = option(AUTO, "floats in an entity's row", least=1, most=16_384)
+    reciprocal: bool = option(AUTO, "give each relation's reverse parameters of its own")
+    init_scale: float = option(AUTO, "standard deviation of the initial values", above=0)
+
+    loss: str = option(AUTO, "the loss", choices=LOSSES)
+    margin: float = option(AUTO, "added to a distance model's scores; the margin loss's gap")
+    temperature: float = option(1.0, "sharpness of the self-adversarial weights", least=0)
+    negative_weight: float = option(1.0, "weight of the negatives in the logistic loss", above=0)
+    correction: bool = option(AUTO, "scale a sampled softmax up to the number of entities")
+    regularizer: str = option(AUTO, "the penalty on embeddings", choices=("n3", "l2", "dura"))
+    regularization: float = option(AUTO, "weight of the regularizer", least=0)
+    dropout: float = option(AUTO, "share of embedding values zeroed in a step", least=0, most=0.95)
+    relation_prediction: float = option(AUTO, "weight of a softmax over relations", least=0)
+    frequency_weights: bool = option(False, "weigh down edges whose queries are frequent")
+
+    negatives: int | str = option(
+        AUTO,
+        "negatives for each corrupted side; 'all' is the exact softmax",
+        choices=("all",),
+        least=1,
+        most=1 << 20,
+    )
+    chunk_size: int = option(AUTO, "edges that share their negatives", least=1)
+    tile_size: int = option(AUTO, "edges that share a relation's matrix or projection", least=1)
+    mask: str = option(
+        AUTO, "negatives to ignore: the target, or all known edges", choices=("target", "known")
+    )
+    degree_negatives: float = option(0.0, "share of negatives drawn by degree", least=0, most=1)
+
+    epochs: int = option(AUTO, "passes over the edges, at most", least=1)
+    batch_size: int = option(AUTO, "edges in a step, over all workers", least=1, most=1 << 24)
+    optimizer: str = option(AUTO, "the optimizer", choices=OPTIMIZERS)
+    lr: float = option(AUTO, "learning rate", above=0)
+    relation_lr: float = option(AUTO, "learning rate of the relations", above=0)
+    lr_decay: str = option(AUTO, "how the rates fall over --epochs", choices=("none", "linear"))
+    seed: int = option(0, "seed of every random choice", least=0, most=2**63 - 1)
+
+    eval_every: int = option(AUTO, "epochs between validations; 0 for no evaluation", least=0)
+    valid_triples: int = option(AUTO, "size of the validation sample", least=1)
+    patience: int = option(
+        AUTO, "stop after this many validations with no gain; 0 never stops", least=0
+    )
+
+    init_from: str | None = option(None, "start from this run's embeddings, matched by name")
+    freeze: bool = option(False, "never change the rows that --init-from supplies")
+
+
+# The stored options that a resumed run may change.
+ADJUSTABLE = ("epochs", "eval_every", "patience")
+
+
+@dataclass(frozen=True)
+class JobOptions:
+    """Where and how a run is carried out. These may change whenever it is resumed."""
+
+    workers: int | None = option(None, "processes to start on this machine", least=1, most=256)
+    device: str = option("auto", "a GPU if there is one", choices=("auto", "cpu", "cuda"))
+    threads: int | None = option(
+        None, "threads of each worker (default: its share of the cores)", least=1, most=1024
+    )
+    memory: str | None = option(
+        None, "memory of each worker on its device, such as 16GB (default: what is free)"
+    )
+    partitions: int | None = option(
+        None, "entity partitions; beyond two a worker, the idle ones are parked", least=2, most=4096
+    )
+    scratch: str | None = option(None, "a local folder for parked partitions")
+    checkpoint_seconds: float = option(300.0, "time between checkpoints", least=0)
+    peer_timeout: float = option(60.0, "seconds of silence after which a peer is lost", least=2)
+
+    overlap: bool | None = option(
+        None, "move partitions behind the compute (default: when they are large)"
+    )
+    delay: bool = option(False, "let the exchange of rows run one step behind the compute")
+    negative_pool: int | None = option(
+        None, "distinct negatives of each worker in a step, at most", least=1
+    )
+    local_negatives: bool = option(False, "draw negatives from the partitions at hand alone")
+
+    compile: bool | None = option(
+        None, "compile the step on a GPU (default: when the run is long enough to repay it)"
+    )
+    plain: bool = option(False, "use plain torch in place of the tuned kernels")
+    tensorboard: bool = option(False, "log the curves to RUN/tensorboard")
