@@ -1,0 +1,1 @@
+"""From a trained model to ranks, predictions, exports and reports."""

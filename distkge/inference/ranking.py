@@ -1,0 +1,99 @@
+"""Filtered ranks against all entities. Each worker counts rivals among the rows that it holds."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from distkge.console import progress
+from distkge.data.answers import Answers, both_ways, query_keys, read_answers
+from distkge.data.dataset import SPLITS, Dataset
+from distkge.errors import TrainingError
+from distkge.inference.scoring import Scorer
+from distkge.parallel.rows import cut
+
+BLOCK_FLOATS = 1 << 24  # the query vectors of one pass over the table
+SIEVE = 1 << 22
+
+# For queries (anchor, direction, target) and a range of ids: which candidates take no part.
+Barred = Callable[[np.ndarray, range], Tensor]
+
+
+def known_answers(dataset: Dataset, queries: np.ndarray, splits: Sequence[str] = SPLITS) -> Answers:
+    """What the splits answer to the queries, whose first columns are (anchor, direction)."""
+    keys = np.unique(query_keys(queries, dataset.relations))
+    sieve = np.zeros(SIEVE, bool)  # rules out most edges with no search
+    sieve[keys % (SIEVE - 3)] = True
+
+    def asked(edges: np.ndarray) -> np.ndarray:
+        theirs = query_keys(edges, dataset.relations)
+        likely = np.flatnonzero(sieve[theirs % (SIEVE - 3)])
+        places = np.searchsorted(keys, theirs[likely]).clip(max=len(keys) - 1)
+        return likely[keys[places] == theirs[likely]]
+
+    cells = [cell for split in splits for cell in dataset.cells(split)]
+    return read_answers(dataset, cells, asked)
+
+
+class Ranking:
+    """Ranks some triples, again and again if the model changes. They filter each other too."""
+
+    def __init__(self, dataset: Dataset, triples: np.ndarray) -> None:
+        self._queries = both_ways(triples, dataset.relations)
+        keys = query_keys(self._queries, dataset.relations)
+        filters = (
+            known_answers(dataset, self._queries),
+            Answers.of(self._queries, dataset.relations),
+        )
+        self._filters = [(answers, answers.places(keys)) for answers in filters]
+
+    def ranks(self, scorer: Scorer, barred: Barred | None = None) -> np.ndarray:
+        """float64 [2, n]: the rank of each tail, then of each head. Ties take their mean rank."""
+        count, held = len(self._queries), sum(map(len, scorer.entities.spans()))
+        with progress("ranking", count * held, "scores") as bar:
+            parts = cut(range(count), max(1024, BLOCK_FLOATS // scorer.entities.width))
+            counts = [self._count(scorer, part, barred, bar.update) for part in parts]
+        above, equal, broken = torch.cat(counts).cpu().numpy().T
+        if broken.any():
+            raise TrainingError("the model gives scores that are not finite; train at a lower --lr")
+        return (1 + above + equal / 2).reshape(2, -1)
+
+    def _count(
+        self, scorer: Scorer, part: range, barred: Barred | None, advance: Callable[[int], object]
+    ) -> Tensor:
+        asked = self._queries[part.start : part.stop]
+        queries = scorer.ask(asked[:, 0], asked[:, 1])
+        targets = scorer.paired(queries, asked[:, 2])
+        counts = torch.zeros(len(asked), 3, dtype=torch.int64, device=targets.device)
+        counts[:, 2] = ~targets.isfinite()
+        for indexes, ids, scores in scorer.sweep(queries):
+            for answers, places in self._filters:  # the target is among them
+                rows, columns = answers.within(places[part.start + indexes], ids)
+                scores.view(-1)[torch.from_numpy(rows * len(ids) + columns)] = -torch.inf
+            if barred:
+                scores.masked_fill_(barred(asked[indexes], ids).to(scores.device), -torch.inf)
+            at = torch.from_numpy(indexes).to(scores.device)
+            counts.index_add_(0, at, scorer.kernels.count_rivals(scores, targets[at]))
+            advance(scores.numel())
+        return scorer.group.sum(counts)
+
+
+def summarize(ranks: np.ndarray) -> dict[str, float]:
+    hits = {f"hits@{k}": float((ranks <= k).mean()) for k in (1, 3, 10)}
+    return {"mrr": float((1 / ranks).mean()), "mean_rank": float(ranks.mean()), **hits}
+
+
+def triples_to_rank(dataset: Dataset, split: str, limit: int | None = None) -> np.ndarray:
+    """A split's triples of the target relations: all, or a fixed random sample of `limit`."""
+    targets = dataset.manifest["target_relations"]
+    random = np.random.default_rng(0)
+    kept, tickets = [np.empty((0, 3), np.int32)], [np.empty(0)]
+    for triples in dataset.stream(split):
+        kept.append(triples[np.isin(triples[:, 1], targets)] if targets else triples)
+        tickets.append(random.random(len(kept[-1])))
+        if limit is not None and sum(map(len, kept)) > limit:
+            drawn = np.concatenate(tickets)
+            winners = np.sort(np.argpartition(drawn, limit)[:limit])
+            kept, tickets = [np.concatenate(kept)[winners]], [drawn[winners]]
+    return np.concatenate(kept)

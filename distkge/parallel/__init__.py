@@ -1,0 +1,1 @@
+"""Workers, the bucket schedule, partitioned tables and the parameter server."""

@@ -1,0 +1,121 @@
+"""The workers of a job, and the few collectives that they use. One worker sends nothing."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from distkge.errors import TrainingError, UserError
+
+T = TypeVar("T")
+CPU = torch.device("cpu")
+SHARED_ERRORS = {kind.__name__: kind for kind in (UserError, TrainingError, OSError)}
+
+
+class Group:
+    """Every rank must make the same calls, in the same order, from one thread.
+
+    Host tensors travel over gloo, and device tensors over NCCL. Ranks that share a GPU have no
+    NCCL, so their tensors go through the host.
+    """
+
+    def __init__(
+        self,
+        device: torch.device = CPU,
+        rank: int = 0,
+        size: int = 1,
+        local_size: int = 1,
+        gloo: Any = None,
+        nccl: Any = None,
+        patient: Any = None,
+    ) -> None:
+        self.device, self.rank, self.size = device, rank, size
+        self.local_size = local_size  # the ranks on this machine
+        self.bytes_sent = 0  # by `exchange`, to other ranks
+        self._gloo, self._nccl = gloo, nccl
+        self._patient = patient  # a gloo group that does not time out, to wait for long work
+
+    def share(self, count: int) -> range:
+        """This rank's even share of range(count)."""
+        return range(count * self.rank // self.size, count * (self.rank + 1) // self.size)
+
+    def sum(self, values: Tensor) -> Tensor:
+        return self._reduce(values, dist.ReduceOp.SUM)
+
+    def max(self, value: int) -> int:
+        return int(self._reduce(torch.tensor(value), dist.ReduceOp.MAX))
+
+    def exchange(
+        self, sent: Tensor, sent_rows: Sequence[int], received: Tensor, received_rows: Sequence[int]
+    ) -> Callable[[], None]:
+        """Start sending each rank its count of rows. Call the result to wait for the arrivals."""
+        if self._gloo is None:
+            received.copy_(sent)
+            return lambda: None
+        if len(sent):
+            self.bytes_sent += sent.nbytes // len(sent) * (len(sent) - sent_rows[self.rank])
+        backend, device = self._route(sent)
+        sent = sent.to(device).contiguous()
+        landing = received if received.device == device else torch.empty_like(received, device=CPU)
+        work: Any = dist.all_to_all_single(
+            landing, sent, list(received_rows), list(sent_rows), group=backend, async_op=True
+        )
+
+        def wait() -> None:
+            work.wait()
+            if landing is not received:
+                received.copy_(landing)
+
+        return wait
+
+    def transpose(self, rows: Tensor) -> Tensor:
+        """Send rows[i] to rank i. Row i of the result comes from rank i."""
+        received, ones = rows.new_empty(rows.shape), [1] * self.size
+        self.exchange(rows, ones, received, ones)()
+        return received
+
+    def gather(self, value: Any) -> list[Any]:
+        """Every rank's JSON value. It waits for as long as the others are alive."""
+        if self._gloo is None:
+            return [value]
+        dist.barrier(self._patient)
+        text = json.dumps(value).encode()
+        mine = torch.frombuffer(bytearray(text.ljust(self.max(len(text)))), dtype=torch.uint8)
+        texts = [torch.empty_like(mine) for _ in range(self.size)]
+        dist.all_gather(texts, mine, group=self._gloo)
+        return [json.loads(text.numpy().tobytes()) for text in texts]
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """Run work that has no collectives. If it fails on one rank, it fails on all."""
+        try:
+            yield
+        except tuple(SHARED_ERRORS.values()) as error:
+            kind = next(name for name, kind in SHARED_ERRORS.items() if isinstance(error, kind))
+            self.gather([kind, str(error)])
+            raise
+        for failure in self.gather(None):
+            if failure:
+                raise SHARED_ERRORS[failure[0]](failure[1])
+
+    def first(self, work: Callable[[], T]) -> T:
+        """Run work on rank 0 alone, and give every rank its JSON result or its error."""
+        with self.together():
+            result = work() if self.rank == 0 else None
+        return self.gather(result)[0]
+
+    def _reduce(self, values: Tensor, operation: Any) -> Tensor:
+        if self._gloo is None:
+            return values
+        backend, device = self._route(values)
+        result = values.to(device, copy=True)
+        dist.all_reduce(result, operation, group=backend)
+        return result.to(values.device)
+
+    def _route(self, values: Tensor) -> tuple[Any, torch.device]:
+        direct = values.is_cuda and self._nccl is not None
+        return (self._nccl, values.device) if direct else (self._gloo, CPU)

@@ -1,0 +1,114 @@
+"""Joins the job that torchrun or `--workers` started, and picks this rank's device and threads."""
+
+import json
+import os
+import socket
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from distkge.errors import UserError
+from distkge.machine import cores
+from distkge.options import JobOptions
+from distkge.parallel.group import CPU, Group
+from distkge.parallel.watch import Watch
+
+STORE_FILE = "DISTKGE_STORE"  # set for the workers that `--workers` starts
+STEP_TIMEOUT = timedelta(minutes=30)  # for a peer that is alive but stuck
+START_TIMEOUT = timedelta(minutes=10)
+
+
+def is_launched() -> bool:
+    """Whether this process is one rank of a job."""
+    return "RANK" in os.environ and "WORLD_SIZE" in os.environ
+
+
+@contextmanager
+def join(job: JobOptions) -> Iterator[Group]:
+    """The job's group; outside a job, a group of one."""
+    size = int(os.environ["WORLD_SIZE"]) if is_launched() else 1
+    local_size = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    device = _device(job.device)
+    threads = torch.get_num_threads()
+    # torchrun's OMP_NUM_THREADS=1 would leave cores idle.
+    torch.set_num_threads(job.threads or max(1, cores() // local_size))
+    try:
+        if is_launched():
+            with _connect(device, int(os.environ["RANK"]), size, local_size, job) as group:
+                yield group
+        else:
+            yield Group(device)
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _device(choice: str) -> torch.device:
+    if choice == "cpu" or (choice == "auto" and not torch.cuda.is_available()):
+        return CPU
+    if not torch.cuda.is_available():
+        raise UserError("--device cuda: torch sees no GPU here; use --device cpu")
+    device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+    torch.cuda.set_device(device)
+    return device
+
+
+@contextmanager
+def _connect(
+    device: torch.device, rank: int, size: int, local_size: int, job: JobOptions
+) -> Iterator[Group]:
+    store = _fresh_store(rank, size)
+    card = str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else None
+    store.set(f"peer/{rank}", json.dumps([socket.gethostname(), card]))
+    peers = [json.loads(store.get(f"peer/{peer}")) for peer in range(size)]
+    hosts, cards = zip(*peers, strict=True)
+    if any(cards) and not all(cards):
+        raise UserError(f"rank {cards.index(None)} sees no GPU, and others do; set --device")
+    ours = not dist.is_initialized()  # a user's script may have a process group already
+    with Watch(store, rank, hosts, job.peer_timeout):
+        if ours:
+            dist.init_process_group(
+                "gloo", store=store, rank=rank, world_size=size, timeout=STEP_TIMEOUT
+            )
+        gloo = dist.new_group(backend="gloo", timeout=STEP_TIMEOUT)
+        patient = dist.new_group(backend="gloo", timeout=timedelta(days=20))
+        distinct = card is not None and len(set(cards)) == size  # NCCL refuses a shared GPU
+        nccl = dist.new_group(backend="nccl", timeout=STEP_TIMEOUT) if distinct else None
+        group = Group(device, rank, size, local_size, gloo, nccl, patient)
+        yield group
+        group.gather(None)  # no rank leaves while another still needs it
+    for backend in [None] if ours else filter(None, (gloo, patient, nccl)):
+        dist.destroy_process_group(backend)
+
+
+def _fresh_store(rank: int, size: int) -> Any:
+    """A part of the job's store that no earlier attempt has written to.
+
+    torchrun keeps its keys across restarts, and its restart count differs between nodes. So each
+    rank posts a new name, and accepts only a prefix that rank 0 has announced along with that name.
+    """
+    store: Any
+    if STORE_FILE in os.environ:
+        store = dist.FileStore(os.environ[STORE_FILE], -1)
+    else:
+        store, _, _ = next(dist.rendezvous("env://", timeout=START_TIMEOUT))
+    store.set_timeout(START_TIMEOUT)
+    name, names = uuid.uuid4().hex, [f"distkge/name/{peer}" for peer in range(size)]
+    store.set(names[rank], name)
+    deadline = time.monotonic() + START_TIMEOUT.total_seconds()
+    while time.monotonic() < deadline:
+        if rank == 0:
+            store.set("distkge/names", b" ".join(store.get(key) for key in names))
+        announced = store.get("distkge/names").decode().split()
+        if name in announced:
+            fresh = dist.PrefixStore(f"distkge/{announced[0]}", store)
+            fresh.set(f"joined/{rank}", "")
+            if rank or fresh.check([f"joined/{peer}" for peer in range(size)]):
+                return fresh
+        time.sleep(0.01)
+    raise TimeoutError(f"not all {size} ranks joined within {START_TIMEOUT}")

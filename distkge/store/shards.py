@@ -1,0 +1,73 @@
+"""A table on disk: immutable safetensors files, each for a range of ids."""
+
+from bisect import bisect_right
+from typing import Any
+
+import safetensors.torch
+import torch
+import xxhash
+from torch import Tensor
+
+from distkge.errors import TrainingError, UserError
+from distkge.parallel.group import Group
+from distkge.parallel.rows import overlap
+from distkge.storage import Location
+
+Shard = dict[str, Any]  # file, start, stop, bytes and xxh3, as a manifest lists them
+
+
+def write_shard(run: Location, folder: str, name: str, span: range, values: Tensor) -> Shard:
+    if not torch.stack(values.aminmax()).isfinite().all():
+        raise TrainingError(f"the {name} are no longer finite, so nothing was saved; lower --lr")
+    content = safetensors.torch.save({name: values.contiguous().cpu()})
+    file = f"{folder}/{name}-{span.start:010}.safetensors"
+    (run / file).write(content)
+    digest = xxhash.xxh3_64_hexdigest(content)
+    return {
+        "file": file,
+        "start": span.start,
+        "stop": span.stop,
+        "bytes": len(content),
+        "xxh3": digest,
+    }
+
+
+class SavedRows:
+    """Reads any range of a saved table. As `Rows`, it gives each worker a share of the shards."""
+
+    def __init__(self, run: Location, table: dict[str, Any], group: Group) -> None:
+        self._run, self._shards, self._group = run, table["shards"], group
+        self._starts = [shard["start"] for shard in self._shards]
+        self._last: tuple[str, Tensor] | None = None
+        self.count: int = self._shards[-1]["stop"]
+        self.width: int = table["width"]
+
+    def spans(self) -> list[range]:
+        mine = self._group.share(len(self._shards))
+        return [range(self._shards[i]["start"], self._shards[i]["stop"]) for i in mine]
+
+    def read(self, span: range) -> Tensor:
+        """Host memory, not to be written to."""
+        pieces = []
+        for shard in self._shards[bisect_right(self._starts, span.start) - 1 :]:
+            start, common = shard["start"], overlap(span, range(shard["start"], shard["stop"]))
+            if not common:
+                break
+            pieces.append(self._load(shard)[common.start - start : common.stop - start])
+        return pieces[0] if len(pieces) == 1 else torch.cat([torch.empty(0, self.width), *pieces])
+
+    def _load(self, shard: Shard) -> Tensor:
+        last = self._last
+        if last and last[0] == shard["file"]:
+            return last[1]
+        file = self._run / shard["file"]
+        try:
+            content = file.read()
+        except FileNotFoundError:
+            raise UserError(f"{file} is missing; restore it from a copy of the run") from None
+        if xxhash.xxh3_64_hexdigest(content) != shard["xxh3"]:
+            fault = "cut off" if len(content) < shard["bytes"] else "altered"
+            raise UserError(f"{file} is {fault}; restore it from a copy of the run")
+        (values,) = safetensors.torch.load(content).values()
+        self._last = shard["file"], values
+        return values
