@@ -1,0 +1,137 @@
+"""Imports users' triples as a dataset. docs/data.md is the manual."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import psutil
+import pyarrow as pa
+
+from distkge.console import progress, say
+from distkge.data.dataset import MANIFEST, SPLITS, Dataset
+from distkge.data.options import ImportOptions
+from distkge.data.pipeline.naming import number
+from distkge.data.pipeline.output import Output
+from distkge.data.pipeline.spill import Workspace
+from distkge.data.pipeline.splitting import Splitter
+from distkge.data.readers import read
+from distkge.data.readers.rows import Part, is_weighted
+from distkge.data.sources import Parts, find_parts
+from distkge.data.tally import Tally
+from distkge.data.writer import DatasetWriter
+from distkge.declare import parse_size
+from distkge.errors import UserError
+from distkge.storage import Location, PathLike, claim
+
+OUTPUTS = (*SPLITS, "entities")
+
+
+def prepare(source: Any, out: PathLike | Location, options: ImportOptions | None = None) -> Dataset:
+    """Import a path, glob, folder, URL, benchmark name, table, frame or list of triples."""
+    options, folder = options or ImportOptions(), Location.of(out)
+    memory = psutil.virtual_memory().available // 2
+    if options.memory is not None:
+        memory = parse_size(options.memory)
+    with find_parts(source, options) as parts:
+        to_fill = _splits_to_fill(parts, options)
+        fingerprint = _fingerprint(parts, options)
+        try:
+            claim(folder, "dataset")
+            if (folder / MANIFEST).exists():
+                return _finished(folder, fingerprint)
+            for name in OUTPUTS:  # of an import that was interrupted
+                (folder / name).remove()
+            with Workspace(memory, folder.path if folder.is_local else None) as space:
+                return _import(parts, to_fill, options, space, folder, fingerprint)
+        except OSError as error:  # the readers report their own
+            raise UserError(f"cannot write {folder}: {error}") from error
+
+
+def input_fingerprint(source: Any, options: ImportOptions | None = None) -> str:
+    """A checksum of the input's content, and of the options that affect the dataset."""
+    options = options or ImportOptions()
+    with find_parts(source, options) as parts:
+        return _fingerprint(parts, options)
+
+
+def _fingerprint(parts: Parts, options: ImportOptions) -> str:
+    # Defaults are left out, so that a new option does not make every input look changed.
+    chosen = {
+        field.name: getattr(options, field.name)
+        for field in dataclasses.fields(options)
+        if getattr(options, field.name) != field.default
+        and field.name not in ("memory", "valid", "test")
+    }
+    with progress("Checking input", sum(map(len, parts.values())), "files") as bar:
+
+        def checksum(part: Part) -> str:
+            bar.update()
+            return part.checksum()
+
+        content = {split: sorted(map(checksum, files)) for split, files in parts.items()}
+    return hashlib.sha256(json.dumps([chosen, content], sort_keys=True).encode()).hexdigest()
+
+
+def _finished(folder: Location, fingerprint: str) -> Dataset:
+    dataset = Dataset(folder)
+    if dataset.manifest["input"] != fingerprint:
+        raise UserError(
+            f"{folder} holds a dataset made from other input or options; "
+            "choose another --out, or delete that folder"
+        )
+    say(f"{folder} is already prepared from this input.")
+    return dataset
+
+
+def _splits_to_fill(parts: Parts, options: ImportOptions) -> list[str]:
+    missing = [split for split in SPLITS if split not in parts]
+    if options.holdout and not missing:
+        raise UserError("--holdout does not apply: the input has its own valid and test triples")
+    return missing if options.holdout or len(missing) == 2 else []
+
+
+def _import(
+    parts: Parts,
+    to_fill: list[str],
+    options: ImportOptions,
+    space: Workspace,
+    folder: Location,
+    fingerprint: str,
+) -> Dataset:
+    tally = Tally()
+    graph = number(_triples(parts, options, tally), space)
+    splits = Splitter(graph, options, to_fill).run(space, tally)
+    output = Output(graph, splits, space)
+    writer = DatasetWriter(folder, output.entity_count, is_weighted(options))
+    for split, cells in output.cells():
+        writer.edges(split, cells)
+    writer.entities(output.entities())
+    dataset = writer.finish(
+        output.relations(),
+        input=fingerprint,
+        types=output.types,
+        target_relations=output.target_relations(),
+        counts=tally.counts(int(splits.sizes.sum())),
+    )
+    tally.report(dataset.sizes)
+    say(f"Prepared {folder}: " + ", ".join(f"{n:,} {key}" for key, n in dataset.info().items()))
+    return dataset
+
+
+def _triples(parts: Parts, options: ImportOptions, tally: Tally) -> Iterator[pa.RecordBatch]:
+    with progress("Reading", None, "triples") as bar:
+        for index, split in enumerate(SPLITS):
+            found = 0
+            for part in parts.get(split, []):
+                for batch in read(part, options, tally):
+                    found += len(batch)
+                    bar.update(len(batch))
+                    yield batch.append_column("split", pa.array(np.full(len(batch), index, "i1")))
+            if not found and split == "train":
+                first, more = parts[split][0].name, len(parts[split]) - 1
+                where = f"{first} and {more} more files have" if more else f"{first} has"
+                cause = tally.equation(0) if tally.read else "the input is empty"
+                raise UserError(f"{where} no edges to train on: {cause}")

@@ -1,0 +1,46 @@
+"""Readers of each input format. They yield `Rows`, which `rows.checked` turns into triples."""
+
+from collections.abc import Callable, Iterator
+
+import pyarrow as pa
+
+from distkge.data.options import ImportOptions
+from distkge.data.readers.delimited import read_delimited, read_sif
+from distkge.data.readers.files import File, reporting
+from distkge.data.readers.jsonl import read_jsonl
+from distkge.data.readers.openke import OpenKEFile, read_openke
+from distkge.data.readers.rdf import read_rdf
+from distkge.data.readers.rows import Part, Rows, checked
+from distkge.data.readers.tables import InMemory, read_in_memory, read_parquet
+from distkge.data.tally import Tally
+from distkge.errors import UserError
+
+READERS: dict[str, Callable[..., Iterator[Rows]]] = {
+    "text": read_delimited,
+    "sif": read_sif,
+    "jsonl": read_jsonl,
+    "parquet": read_parquet,
+    "ntriples": read_rdf,
+    "nquads": read_rdf,
+    "turtle": read_rdf,
+}
+WITH_COLUMNS = (read_delimited, read_jsonl, read_parquet, read_in_memory)
+
+
+def read(part: Part, options: ImportOptions, tally: Tally) -> Iterator[pa.RecordBatch]:
+    """The triples of one part, in batches: head, relation, tail, [types], [weight]."""
+    with reporting(part.name):
+        reader = _reader_of(part, options)
+        if reader not in WITH_COLUMNS and (
+            options.columns or options.type_columns or options.weight_column
+        ):
+            raise UserError(f"{part.name} has no columns to choose; leave out the column options")
+        for rows in reader(part, options, tally):
+            if len(batch := checked(rows, part.name, options, tally)):
+                yield batch
+
+
+def _reader_of(part: Part, options: ImportOptions) -> Callable[..., Iterator[Rows]]:
+    if isinstance(part, File):
+        return READERS[part.format(options)]
+    return {InMemory: read_in_memory, OpenKEFile: read_openke}[type(part)]

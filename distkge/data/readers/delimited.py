@@ -1,0 +1,85 @@
+"""TSV, CSV, space-separated text, and Cytoscape's SIF."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow.compute as pc
+
+from distkge.data.options import ImportOptions
+from distkge.data.readers.fields import Dialect, Fields, split
+from distkge.data.readers.files import Block, File
+from distkge.data.readers.layout import Layout, dialect_of, layout_of
+from distkge.data.readers.rows import TRIPLE, Rows, mask
+from distkge.data.tally import Tally
+
+SAMPLE_ROWS = 1000
+
+
+def read_delimited(file: File, options: ImportOptions, tally: Tally) -> Iterator[Rows]:
+    lines, blocks = _peek(file, options, tally)
+    dialect, layout = dialect_of(lines, options), None
+    for fields in split(file.name, blocks, dialect):
+        rows = _not_blank(fields, tally)
+        if layout is None and len(rows):
+            sample = [fields.row(row) for row in rows[:SAMPLE_ROWS]]
+            layout = layout_of(file.name, sample, options, tally)
+            tally.skip("header or title", layout.start)
+            rows = rows[layout.start :]
+        if layout is not None:
+            yield _table_rows(fields, _not_header(fields, rows, layout, tally), layout, dialect)
+
+
+def read_sif(file: File, options: ImportOptions, tally: Tally) -> Iterator[Rows]:
+    """A line is a node, a relation and any number of targets. With tabs, names may have spaces."""
+    lines, blocks = _peek(file, options, tally)
+    delimiter = "\t" if any("\t" in line.strip() for line in lines) else " "
+    for fields in split(file.name, blocks, Dialect(delimiter, quoted=False)):
+        rows = _not_blank(fields, tally)
+        alone = fields.filled(1)[rows] == 0
+        tally.skip("nodes with no edge", alone.sum())
+        # A row for each target, or one with an empty tail for a line that has none.
+        targets = np.maximum(fields.filled(2)[rows[~alone]], 1)
+        rows = np.repeat(rows[~alone], targets)
+        offsets = np.arange(len(rows)) - np.repeat(np.cumsum(targets) - targets, targets)
+        places = zip(TRIPLE, (0, 1, 2 + offsets), strict=True)
+        yield Rows({role: fields.column(at, rows) for role, at in places}, fields.lines[rows])
+
+
+def _peek(file: File, options: ImportOptions, tally: Tally) -> tuple[list[str], Iterator[Block]]:
+    """The first lines that are not blank, and the blocks from theirs on."""
+    blocks = file.blocks(options.encoding)
+    for block in blocks:
+        if lines := [line for line in block.lines() if line.strip(" \t")]:
+            return lines[:SAMPLE_ROWS], itertools.chain([block], blocks)
+        tally.skip("blank", block.data.count(b"\n"))
+    return [], blocks
+
+
+def _not_blank(fields: Fields, tally: Tally) -> np.ndarray:
+    rows = np.flatnonzero(fields.filled())
+    tally.skip("blank", len(fields.lines) - len(rows))
+    return rows
+
+
+def _not_header(fields: Fields, rows: np.ndarray, layout: Layout, tally: Tally) -> np.ndarray:
+    """Files that were joined with `cat` repeat their header."""
+    if layout.header is None:
+        return rows
+    same = rows
+    for at in layout.roles.values():
+        values = pc.utf8_ltrim(fields.column(at, same), "\ufeff")
+        same = same[mask(pc.equal(values, layout.header[at]).fill_null(False))]
+    tally.skip("header or title", len(same))
+    return rows[~np.isin(rows, same)]
+
+
+def _table_rows(fields: Fields, rows: np.ndarray, layout: Layout, dialect: Dialect) -> Rows:
+    widths = fields.widths[rows]
+    ragged = (widths < layout.width) | (fields.filled(layout.width)[rows] > 0)
+
+    def cause(row: int) -> str:
+        return f"expected {layout.width} fields between {dialect.delimiter!r}, found {widths[row]}"
+
+    columns = {role: fields.column(at, rows) for role, at in layout.roles.items()}
+    return Rows(columns, fields.lines[rows], faults=[(ragged, cause)])

@@ -1,0 +1,130 @@
+"""Parquet files, and the tables, frames and lists that Python callers pass."""
+
+import hashlib
+import numbers
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from distkge.data.options import ImportOptions
+from distkge.data.readers import columns
+from distkge.data.readers.files import File
+from distkge.data.readers.rows import BATCH_ROWS, TEXT, Rows
+from distkge.data.tally import Tally
+from distkge.data.writer import string_buffers
+from distkge.errors import UserError
+
+ORDER_SAMPLE = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class InMemory:
+    table: pa.Table
+    name: str = "the input"
+
+    @classmethod
+    def of(cls, source: Any) -> "InMemory":
+        try:
+            if hasattr(source, "__arrow_c_stream__") or hasattr(source, "iloc"):
+                return cls(pa.table(source))
+        except (pa.ArrowException, TypeError, ValueError) as error:
+            cause = "; ".join(map(str, error.args))
+            raise UserError(f"cannot read the frame ({cause}); make its names strings") from error
+        if not isinstance(source, Iterable) or isinstance(source, Mapping | bytes):
+            raise UserError(
+                f"cannot import a {type(source).__name__}; give a path, a table or a list of triples"
+            )
+        return cls(_table_of(list(source)))
+
+    def checksum(self) -> str:
+        """Of the values as text, which is the same however the table is laid out in memory."""
+        digest = hashlib.sha256(repr(self.table.column_names).encode())
+        for column in self.table.columns:
+            for start in range(0, len(column), BATCH_ROWS):
+                try:
+                    text = column.slice(start, BATCH_ROWS).cast(TEXT).fill_null("")
+                except pa.ArrowException:
+                    break  # such a column cannot be imported either
+                for buffer in string_buffers(text.combine_chunks()):
+                    digest.update(buffer)
+        return digest.hexdigest()
+
+
+def _table_of(rows: list) -> pa.Table:
+    width = len(rows[0]) if rows and isinstance(rows[0], tuple | list | np.ndarray) else 3
+    for number, row in enumerate(rows, 1):
+        if not isinstance(row, tuple | list | np.ndarray) or len(row) != width:
+            raise UserError(f"the input, row {number}: expected {width} values, not {row!r:.60}")
+
+    def text(value: Any) -> str | None:
+        if isinstance(value, str | numbers.Real) and value == value:  # NaN marks a missing value
+            return str(value)
+        return None
+
+    try:
+        arrays = [pa.array([text(row[at]) for row in rows], TEXT) for at in range(width)]
+    except UnicodeError as error:
+        raise UserError(f"the input has a name that is not valid Unicode: {error}") from error
+    return pa.table(arrays, names=[f"column {at + 1}" for at in range(width)])
+
+
+def read_in_memory(part: InMemory, options: ImportOptions, tally: Tally) -> Iterator[Rows]:
+    roles, assumed = _roles(part.name, part.table.schema, options)
+    return _rows(part.name, part.table.to_batches(BATCH_ROWS), roles, assumed, roles)
+
+
+def read_parquet(file: File, options: ImportOptions, tally: Tally) -> Iterator[Rows]:
+    if not file.place.fs.size(file.place.path):
+        return  # an empty part
+    with file.place.open() as source:
+        parquet = pq.ParquetFile(
+            source, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+        )
+        if parquet.metadata.num_rows:
+            names = parquet.schema_arrow.names
+            roles, assumed = _roles(file.name, parquet.schema_arrow, options)
+            keys = {role: names[at] for role, at in roles.items()}
+            if any(names.count(key) > 1 for key in keys.values()):
+                raise UserError(f"{file.name} has two columns of one name; rename one")
+            batches = parquet.iter_batches(
+                BATCH_ROWS, columns=[*{*keys.values()}], use_threads=False
+            )
+            yield from _rows(file.name, batches, roles, assumed, keys)
+
+
+def _roles(file: str, schema: pa.Schema, options: ImportOptions) -> tuple[dict[str, int], bool]:
+    filled = [at for at, name in enumerate(schema.names) if not name.startswith("__index_level_")]
+    roles, assumed = columns.assign(file, schema.names, options, filled=filled)
+    for role, at in roles.items():
+        kind = schema[at].type
+        kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+        # A float has lost how it was written, and the last digits of a long id.
+        if pa.types.is_nested(kind) or (pa.types.is_floating(kind) and role != "weight"):
+            raise UserError(
+                f"{file}: column {schema.names[at]!r} holds {kind}, which cannot be the {role}; "
+                "make it strings or integers, or choose another with --columns"
+            )
+    return roles, assumed
+
+
+def _rows(
+    file: str,
+    batches: Iterable[pa.RecordBatch],
+    roles: dict[str, int],
+    assumed: bool,
+    keys: Mapping[str, int | str],
+) -> Iterator[Rows]:
+    done = 0
+    for batch in batches:
+        text = {role: batch.column(key).cast(TEXT) for role, key in keys.items()}
+        for column in text.values():
+            column.validate(full=True)  # Parquet readers take UTF-8 on trust
+        if assumed and not done:
+            samples = (text[role][:ORDER_SAMPLE].to_pylist() for role in ("relation", "tail"))
+            columns.check_order(file, roles, *samples)
+        yield Rows(text, done + 1 + np.arange(len(batch)), "row")
+        done += len(batch)
