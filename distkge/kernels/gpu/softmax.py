@@ -148,9 +148,9 @@ def _candidate_gradient(
     allocate = candidates.new_zeros if parts > 1 else candidates.new_empty
     out = allocate(candidates.shape, dtype=torch.float32)
     inputs = queries, candidates, target_ids, candidate_ids, logsumexps, gradients
-    arguments = *(x.contiguous() for x in inputs), out, m, n, parts, span, width, TILE, parts > 1
-    registers = 168 if width <= 128 else None  # three programs to a multiprocessor, not two
-    launch(_candidate_pass, tiles * parts, *arguments, num_stages=2, maxnreg=registers)
+    tensors = [*(x.contiguous() for x in inputs), out]
+    sizes = m, n, parts, span, width, TILE, parts > 1
+    launch(_candidate_pass, tiles * parts, *tensors, *sizes, num_stages=2)
     return out
 
 
