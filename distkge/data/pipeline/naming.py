@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from distkge.data.pipeline.arrays import columns_of, hash_names, mix
 from distkge.data.pipeline.spill import HASH_BINS, Spill, Workspace, hash_bins
+from distkge.data.readers.rows import mask
 from distkge.data.writer import MAX_ENTITIES
 from distkge.errors import UserError
 
@@ -70,7 +71,7 @@ def _chunked(batches: Iterable[pa.RecordBatch], space: Workspace) -> Iterator[pa
     for batch in batches:
         held.append(batch)
         size += batch.nbytes
-        if size >= space.piece_bytes(max(8 * total, 512e6)):
+        if size >= space.piece_bytes(2 * total):
             yield pa.Table.from_batches(held)
             held, size, total = [], 0, total + size
     if held:
@@ -81,13 +82,12 @@ def _encode(
     table: pa.Table, chunks: Spill, listed: Spill
 ) -> tuple[int, list[str], dict[str, list[tuple[str, str]]]]:
     """Store a chunk's edges as slots in its own list of names, and the list by hash."""
-    slots, names = _distinct(pa.chunked_array(table["head"].chunks + table["tail"].chunks))
+    slots, names, hashes = _listed(pa.concat_arrays(table["head"].chunks + table["tail"].chunks))
     relation_slots, relations = _distinct(table["relation"])
     rows = {"head": slots[: len(table)], "relation": relation_slots, "tail": slots[len(table) :]}
     rest = {key: table[key].to_numpy() for key in ("split", "weight") if key in table.column_names}
     chunk = chunks.add(pa.record_batch(rows | rest))
 
-    hashes = hash_names(names)
     places = {
         "chunk": np.full(len(names), chunk, np.int32),
         "slot": np.arange(len(names), dtype=np.int32),
@@ -99,6 +99,24 @@ def _encode(
         pairs = table.group_by(["relation", side], use_threads=False).aggregate([])
         types[side] = list(zip(*pairs.to_pydict().values(), strict=True))
     return chunk, relations.to_pylist(), types
+
+
+def _listed(names: pa.Array) -> tuple[np.ndarray, pa.Array, np.ndarray]:
+    """Each name's slot in a list that is sorted by bin, that list, and its hashes.
+
+    Sorting is faster than a hash table that outgrows the cache. Only equal neighbours are joined,
+    so names whose hashes start alike may be listed twice; the merge joins those.
+    """
+    hashes = hash_names(names)
+    low = np.uint64((1 << len(names).bit_length()) - 1)
+    keys = (hashes & ~low) | np.arange(len(names), dtype=np.uint64)
+    keys.sort()
+    order = (keys & low).view(np.int64)
+    names = names.take(order)
+    first = np.concatenate([[True], mask(pc.not_equal(names[1:], names[:-1]))])
+    slots = np.empty(len(names), np.int32)
+    slots[order] = np.cumsum(first, dtype=np.int32) - 1
+    return slots, names.filter(first), hashes[order[first]]
 
 
 def _distinct(values: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:

@@ -50,7 +50,9 @@ class Spill:
     def add(self, batch: pa.RecordBatch, bins: np.ndarray | None = None) -> int:
         """Store rows, from any thread, and return the number of their run."""
         starts = np.array([0, len(batch)])
-        if bins is not None:
+        if bins is not None and (bins[1:] >= bins[:-1]).all():
+            starts = np.searchsorted(bins, np.arange(self.bins + 1))
+        elif bins is not None:
             order, starts = bin_order(bins, self.bins)
             batch = batch.take(order)
         message = batch.serialize()

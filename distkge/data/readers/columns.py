@@ -120,5 +120,5 @@ def check_order(file: str, roles: dict[str, int], relations: list, tails: list) 
         raise UserError(
             f"{file}: in {len(relations):,} rows, column {middle} has {many:,} distinct values and "
             f"column {last} has {few}. Is the order head, tail, relation? If so give --columns "
-            f"{head},{last},{middle}; if it is head, relation, tail, --columns {head},{middle},{last}"
+            f"{head},{last},{middle}; if not, --columns {head},{middle},{last}"
         )

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import IO
 
+import numpy as np
 import pyarrow as pa
 
 from distkge.data.options import ImportOptions
@@ -113,7 +114,7 @@ class File:
                     if b"\0" in data and not allow_nul:  # UTF-16 or binary data
                         raise UnicodeEncodeError(encoding, text, text.index("\0"), 0, "NUL")
                     yield Block(data, line)
-                    line += data.count(b"\n")
+                    line += int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
             except UnicodeError as error:
                 if isinstance(error, UnicodeEncodeError):
                     line += error.object.count("\n", 0, error.start)

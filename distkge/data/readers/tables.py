@@ -36,7 +36,7 @@ class InMemory:
             raise UserError(f"cannot read the frame ({cause}); make its names strings") from error
         if not isinstance(source, Iterable) or isinstance(source, Mapping | bytes):
             raise UserError(
-                f"cannot import a {type(source).__name__}; give a path, a table or a list of triples"
+                f"cannot import a {type(source).__name__}; give a path, a table or a list"
             )
         return cls(_table_of(list(source)))
 
