@@ -58,6 +58,15 @@ def dot_logsumexp(
     return scores.masked_fill(excluded(target_ids, candidate_ids), MASKED).logsumexp(-1)
 
 
+def cubes(rows: Tensor, is_complex: bool) -> Tensor:
+    """The sum of the cubed magnitudes of each row's components, for the N3 regulariser."""
+    if not is_complex:
+        return rows.abs().pow(3).sum(-1)
+    real, imaginary = rows.chunk(2, -1)
+    squares = real.square() + imaginary.square()
+    return (squares * (squares + TINY).sqrt()).sum(-1)
+
+
 def exact_scores(queries: Tensor, candidates: Tensor, comparator: Comparator) -> Tensor:
     """[groups, m, n]: dot products, or negated distances, in full precision and with no gradient.
 

@@ -9,11 +9,10 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from distkge.errors import TrainingError, UserError
+from distkge.errors import EXPECTED, decode, encode
 
 T = TypeVar("T")
 CPU = torch.device("cpu")
-SHARED_ERRORS = {kind.__name__: kind for kind in (UserError, TrainingError, OSError)}
 
 
 class Group:
@@ -94,13 +93,12 @@ class Group:
         """Run work that has no collectives. If it fails on one rank, it fails on all."""
         try:
             yield
-        except tuple(SHARED_ERRORS.values()) as error:
-            kind = next(name for name, kind in SHARED_ERRORS.items() if isinstance(error, kind))
-            self.gather([kind, str(error)])
+        except EXPECTED as error:
+            self.gather(encode(error))
             raise
         for failure in self.gather(None):
             if failure:
-                raise SHARED_ERRORS[failure[0]](failure[1])
+                raise decode(*failure)
 
     def first(self, work: Callable[[], T]) -> T:
         """Run work on rank 0 alone, and give every rank its JSON result or its error."""

@@ -17,16 +17,11 @@ from distkge.errors import UserError
 from distkge.machine import cores
 from distkge.options import JobOptions
 from distkge.parallel.group import CPU, Group
+from distkge.parallel.launch import STORE_FILE, is_launched
 from distkge.parallel.watch import Watch
 
-STORE_FILE = "DISTKGE_STORE"  # set for the workers that `--workers` starts
 STEP_TIMEOUT = timedelta(minutes=30)  # for a peer that is alive but stuck
 START_TIMEOUT = timedelta(minutes=10)
-
-
-def is_launched() -> bool:
-    """Whether this process is one rank of a job."""
-    return "RANK" in os.environ and "WORLD_SIZE" in os.environ
 
 
 @contextmanager

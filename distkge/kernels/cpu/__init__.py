@@ -1,8 +1,9 @@
 """numba kernels. `distkge.kernels.reference` says what each one computes."""
 
 from distkge.kernels.cpu.comparators import exact_scores, pairwise
+from distkge.kernels.cpu.elementwise import cubes
 from distkge.kernels.cpu.ranking import count_rivals
 from distkge.kernels.cpu.rows import update_rows
 from distkge.kernels.cpu.softmax import dot_logsumexp
 
-__all__ = ["count_rivals", "dot_logsumexp", "exact_scores", "pairwise", "update_rows"]
+__all__ = ["count_rivals", "cubes", "dot_logsumexp", "exact_scores", "pairwise", "update_rows"]

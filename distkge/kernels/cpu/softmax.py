@@ -14,6 +14,7 @@ from distkge.kernels.cpu.threads import launch
 from distkge.kernels.reference import MASKED
 
 FLOOR = -60.0  # a weight below 2^FLOOR is zero: denormal numbers are slow
+INFINITY = 0x7F800000
 
 
 @inline
@@ -45,7 +46,9 @@ def _exponentiate(
     for task in prange(groups * m):
         group, i = divmod(np.intp(task), m)
         row, ids, target = scores[group, i], candidate_ids[group], target_ids[group, i]
-        top = float32(MASKED)
+        top, bits, largest = float32(MASKED), row.view(np.int32), int32(0)
+        for j in range(n):  # fast maths assumes that there is no NaN, so look at the bits
+            largest = max(largest, int32(bits[j] & 0x7FFFFFFF))
         for j in range(n):
             score = row[j]
             score = float32(MASKED) if (ids[j] == target) | (ids[j] < 0) else score
@@ -55,7 +58,10 @@ def _exponentiate(
         for j in range(n):
             row[j] = _exp(row[j] - top)
             total += row[j]
-        tops[group, i], totals[group, i] = top, total
+        tops[group, i], totals[group, i] = (
+            top,
+            total if largest < INFINITY else -1,
+        )  # its log is NaN
 
 
 class _DotLogSumExp(torch.autograd.Function):
