@@ -1,5 +1,6 @@
 """A prepared dataset, opened for reading. docs/formats.md describes the files."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -117,11 +118,32 @@ class Dataset:
         """Each reader gets a handle of its own, so that threads can read side by side."""
         file = self.folder / name
         try:
-            with pa.OSFile(file.path) if file.is_local else file.open() as source:
-                footer = self._footers.get(name)
-                yield pq.ParquetFile(source, metadata=footer, page_checksum_verification=True)
+            # An object store is asked once for a row group, and for no bytes beyond it.
+            remote = {"cache_type": "none", "size": self.manifest["files"][name]["bytes"]}
+            source = pa.OSFile(file.path) if file.is_local else file.fs.open(file.path, **remote)
+            with source:
+                yield pq.ParquetFile(
+                    source,
+                    metadata=self._footers.get(name),
+                    pre_buffer=not file.is_local,
+                    page_checksum_verification=True,
+                )
         except (OSError, pa.ArrowException) as error:
             cause = str(error).partition("\n")[0]
             raise UserError(
                 f"{file} is missing or damaged ({cause}); prepare the dataset again"
             ) from error
+
+
+def find_dataset(data: Any) -> Dataset | None:
+    """The dataset that `data` is or points to; None for raw input."""
+    if isinstance(data, Dataset):
+        return data
+    if not isinstance(data, str | os.PathLike):
+        return None
+    folder = Location.of(data)
+    return (
+        Dataset(folder)
+        if not folder.fs.isfile(folder.path) and (folder / MANIFEST).exists()
+        else None
+    )

@@ -1,0 +1,159 @@
+"""A worker's stream of batches, made on threads ahead of the step.
+
+Everything is keyed by seed, epoch, window and step, so a run can resume at any block.
+"""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, islice, pairwise
+
+import numpy as np
+import torch
+
+from distkge.ahead import ahead
+from distkge.data.answers import Answers
+from distkge.data.dataset import Dataset
+from distkge.options import JobOptions, TrainOptions
+from distkge.parallel.directory import Directory
+from distkge.parallel.group import Group
+from distkge.parallel.rows import cut
+from distkge.parallel.schedule import Round, rounds
+from distkge.parallel.server import Requests
+from distkge.sampling.batches import Batch, lay_out
+from distkge.sampling.counter import new_key
+from distkge.sampling.feed import Feed
+from distkge.sampling.known import KnownEdges, frequency_weights, known_negatives
+from distkge.sampling.negatives import Negatives
+from distkge.sampling.routing import route
+from distkge.sampling.windows import Piece, Windows, tiled, weights_of
+from distkge.stopwatch import Stopwatch
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The part of a window that is the same on every worker."""
+
+    index: int  # in the epoch
+    round: Round
+    directory: Directory
+
+
+@dataclass(frozen=True)
+class Window:
+    stage: Stage
+    upcoming: Stage | None
+    tiles: np.ndarray
+    known: list[Answers]
+    keys: tuple[int, int, int]  # for negatives, random cells and dropout
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive steps of one window."""
+
+    stage: Stage
+    upcoming: Stage | None
+    steps: range
+    done: float  # the share of the epoch before it
+    stride: float  # the share of the epoch in each step
+    batches: Batch
+    edges: np.ndarray  # the real ones of each step
+    requests: tuple[Requests, Requests]  # for entities and for relations
+    seed: int
+
+
+class Sampler:
+    def __init__(
+        self, dataset: Dataset, options: TrainOptions, job: JobOptions, feed: Feed, group: Group
+    ) -> None:
+        self._options, self._job, self._feed, self._group = options, job, feed, group
+        self._windows = Windows(dataset)
+        self._negatives = Negatives(dataset, options.degree_negatives, job.negative_pool)
+        self._known = KnownEdges(dataset, feed.entities)
+        self._relations = Directory.fixed(feed.relations, feed.relations.home())
+        self.stopwatch = Stopwatch()
+
+    def blocks(self, epoch: int, window: int = 0, step: int = 0) -> Iterator[Block]:
+        """Collective: an epoch's blocks, from a step of a window on."""
+        depth = self._feed.depth
+        with ThreadPoolExecutor(depth) as readers, ThreadPoolExecutor(depth) as samplers:
+            windows = ahead(islice(self._window_tasks(epoch), window, None), readers, depth)
+            yield from ahead(self._block_tasks(windows, step), samplers, depth)
+
+    def stages(self, epoch: int) -> Iterator[Stage]:
+        layout, seed, count = self._feed.entities, self._options.seed, self._feed.windows
+        for turn, round_ in enumerate(rounds(layout, seed, epoch)):
+            for index in range(turn * count, (turn + 1) * count):
+                random = np.random.default_rng([seed, epoch, index, 1])
+                yield Stage(index, round_, Directory.of(layout, round_, random))
+
+    def _window_tasks(self, epoch: int) -> Iterator[Callable[[], Window]]:
+        feed, rank = self._feed, self._group.rank
+        for stage, upcoming in pairwise(chain(self.stages(epoch), [None])):
+            assert stage
+            random = np.random.default_rng([self._options.seed, epoch, stage.index, 2 + rank])
+            if stage.index % feed.windows == 0:
+                buckets = stage.round.buckets(rank, feed.entities)
+                dealt = self._windows.deal(buckets, feed.windows, random)
+            yield partial(self._load, stage, upcoming, dealt[stage.index % feed.windows], random)
+
+    def _block_tasks(self, windows: Iterator[Window], step: int) -> Iterator[Callable[[], Block]]:
+        for window in windows:
+            # Every worker takes as many steps as the one with the most edges.
+            total = self._group.max(-(-len(window.tiles) // self._feed.shape.capacity))
+            for steps in cut(range(step, total), self._feed.block_steps):
+                yield partial(self._sample, window, steps, total)
+            step = 0
+
+    def _load(
+        self, stage: Stage, upcoming: Stage | None, pieces: list[Piece], random: np.random.Generator
+    ) -> Window:
+        options, shape, known = self._options, self._feed.shape, []
+        with self.stopwatch("reading"):
+            edges = self._windows.load(pieces, random)
+            if options.mask == "known" or options.frequency_weights:
+                known = [self._known.index(one) for one in stage.round.partitions(self._group.rank)]
+            if options.frequency_weights and len(edges):
+                weights_of(edges)[:] *= frequency_weights(edges[:, :3], known, shape.relations)
+            tiles = tiled(edges, shape.tile_size, random)
+        keys = new_key(random), new_key(random), new_key(random)
+        return Window(stage, upcoming, tiles, known, keys)
+
+    def _sample(self, window: Window, steps: range, total: int) -> Block:
+        feed, shape, stage, rank = self._feed, self._feed.shape, window.stage, self._group.rank
+        with self.stopwatch("sampling"):
+            entities, relations, weights = lay_out(
+                window.tiles, steps, total, shape, window.keys[1]
+            )
+            anchors, negatives = np.split(entities, [shape.chunk_size], -1)
+            among = stage.round.partitions(rank) if self._job.local_negatives else None
+            self._negatives.draw(negatives, stage.directory, among, window.keys[0], steps.start)
+            known = None
+            if self._options.mask == "known":
+                of_edges = relations[:, :, 0, : shape.tiles].repeat(shape.tile_size, -1)
+                known = known_negatives(entities, of_edges, window.known, shape.relations)
+            edges = np.count_nonzero(anchors[:, :, 0] >= 0, axis=(1, 2))
+            relations = relations.reshape(len(steps), -1)
+            if shape.with_all_relations:
+                every = np.where(edges[:, None], np.arange(shape.relation_rows, dtype=np.int32), -1)
+                relations = np.hstack([relations, every])
+            place = rank, self._group.size
+            entity_rows, for_entities = route(entities, stage.directory, *place, feed.entity_inbox)
+            rows, for_relations = route(relations, self._relations, *place, feed.relation_inbox)
+            log_weights = self._negatives.log_weights(negatives)
+            arrays = entities, entity_rows, relations, rows, weights, known, log_weights
+            batches = Batch(*map(self._tensor, arrays))  # type: ignore[arg-type]
+        stride = 1 / (feed.windows * feed.entities.rounds * total)
+        done, seed = (stage.index * total + steps.start) * stride, window.keys[2] ^ steps.start
+        requests = for_entities, for_relations
+        return Block(stage, window.upcoming, steps, done, stride, batches, edges, requests, seed)
+
+    def _tensor(self, array: np.ndarray | None) -> torch.Tensor | None:
+        if array is None:
+            return None
+        if self._group.device.type == "cpu":
+            return torch.from_numpy(array)
+        with torch.cuda.device(self._group.device):  # a new thread starts on the first GPU
+            return torch.from_numpy(array).pin_memory()

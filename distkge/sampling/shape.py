@@ -1,0 +1,66 @@
+"""The fixed shape of a worker's batches."""
+
+from dataclasses import dataclass
+
+from distkge.options import TrainOptions
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A batch is chunks that share negatives, and a chunk is tiles that share a relation."""
+
+    chunks: int
+    tiles: int  # in a chunk
+    tile_size: int  # 1, unless the model needs its batches grouped by relation
+    negatives: int  # of a chunk, on each side; 0 when all entities are used
+    capacity: int  # the tiles that a step may fill; the rest of the last chunk is padding
+    directions: int  # relation rows for each tile: 2 with reciprocal relations, or else 1
+    relations: int  # of the graph
+    with_cells: bool  # each tile has a second, random relation, for the reconstruction loss
+    with_all_relations: bool  # for relation prediction
+
+    @classmethod
+    def of(cls, options: TrainOptions, relations: int, workers: int) -> "Shape":
+        edges = -(-options.batch_size // workers)
+        tile_size = min(options.tile_size, edges)
+        capacity = -(-edges // tile_size)
+        negatives = options.negatives if isinstance(options.negatives, int) else 0
+        chunks = -(-capacity // -(-options.chunk_size // tile_size)) if negatives else 1
+        return cls(
+            chunks=chunks,
+            tiles=-(-capacity // chunks),
+            tile_size=tile_size,
+            negatives=negatives,
+            capacity=capacity,
+            directions=1 + options.reciprocal,
+            relations=relations,
+            with_cells=options.loss == "reconstruction",
+            with_all_relations=options.relation_prediction > 0,
+        )
+
+    @property
+    def chunk_size(self) -> int:
+        return self.tiles * self.tile_size
+
+    @property
+    def edges(self) -> int:
+        return self.chunks * self.chunk_size
+
+    @property
+    def draws(self) -> int:
+        """The negatives of a step."""
+        return 2 * self.chunks * self.negatives
+
+    @property
+    def entity_ids(self) -> tuple[int, int, int]:
+        """For each chunk and side: the anchors (heads, then tails), followed by the negatives."""
+        return self.chunks, 2, self.chunk_size + self.negatives
+
+    @property
+    def relation_ids(self) -> tuple[int, int, int]:
+        return self.chunks, self.directions, self.tiles * (1 + self.with_cells)
+
+    @property
+    def relation_rows(self) -> int:
+        """Of the whole relation table."""
+        return self.directions * self.relations
