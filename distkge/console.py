@@ -6,12 +6,12 @@ import sys
 from tqdm import tqdm
 
 
-def _speaks() -> bool:
+def speaks() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
 def say(message: str) -> None:
-    if _speaks():
+    if speaks():
         tqdm.write(message, file=sys.stderr)
 
 
@@ -27,5 +27,5 @@ def progress(label: str, total: float | None, unit: str) -> tqdm:
         delay=max(2, interval),
         mininterval=interval,
         maxinterval=max(10, interval),
-        disable=not _speaks(),
+        disable=not speaks(),
     )

@@ -3,6 +3,8 @@
 import dataclasses
 import difflib
 import math
+import numbers
+import os
 import re
 import types
 import typing
@@ -43,23 +45,31 @@ def suggestion(word: str, known: Sequence[str]) -> str:
     return f"; did you mean {' or '.join(map(repr, close))}?" if close else ""
 
 
+def split_options(values: Mapping[str, Any], *classes: Any) -> list[dict[str, Any]]:
+    """Check the values, and give each class those that it declares. None stands for the default."""
+    declared = [{field.name: field for field in dataclasses.fields(one)} for one in classes]
+    names = [name for fields in declared for name in fields]
+    for name in values:
+        if name not in names:
+            raise UserError(f"there is no option {name!r}{suggestion(name, names)}")
+    return [
+        {k: _check(fields[k], v) for k, v in values.items() if k in fields and v is not None}
+        for fields in declared
+    ]
+
+
 def build(options: type[T], values: Mapping[str, Any]) -> T:
-    """Check the values against their declarations. None stands for the default."""
-    fields = {field.name: field for field in dataclasses.fields(options)}  # type: ignore[arg-type]
-    checked = {}
-    for key, value in values.items():
-        name = key.replace("-", "_")
-        if name not in fields:
-            raise UserError(f"there is no option {key!r}{suggestion(name, list(fields))}")
-        if value is not None:
-            checked[name] = _check(fields[name], value)
-    return options(**checked)
+    return options(**split_options(values, options)[0])
 
 
 def _check(field: dataclasses.Field, value: Any) -> Any:
     allowed, name, limits = kinds(field), flag(field.name), field.metadata
     if tuple in allowed and isinstance(value, str | list):
         value = (value,) if isinstance(value, str) else tuple(value)
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    elif isinstance(value, numbers.Real) and not isinstance(value, bool):  # NumPy's numbers too
+        value = int(value) if isinstance(value, numbers.Integral) else float(value)
     if float in allowed and type(value) is int:
         value = float(value)
     if not isinstance(value, allowed) or (isinstance(value, bool) and bool not in allowed):

@@ -12,6 +12,7 @@ from distkge.options import MODELS
 BUILT_IN: dict[str, type[Model]] = {
     name.lower(): getattr(models, name) for name in models.__all__ if name.lower() in MODELS
 }
+_loading: set[str] = set()
 
 
 def find_model(model: str | type[Model]) -> type[Model]:
@@ -26,10 +27,22 @@ def find_model(model: str | type[Model]) -> type[Model]:
             raise UserError(f"there is no model {model!r}{hint} (your own is FILE.py:CLASS)")
         if not os.path.isfile(path):
             raise UserError(f"--model {model}: there is no file {path}")
-        found = runpy.run_path(path).get(name)
+        found = _run_file(path).get(name)
     if not (isinstance(found, type) and issubclass(found, Model) and found.defines("query")):
         raise UserError(f"--model {model} is not a subclass of distkge.models.Model with a query")
     return found
+
+
+def _run_file(path: str) -> dict[str, object]:
+    if path in _loading:
+        raise UserError(
+            f"workers import {path}, so put its training under `if __name__ == '__main__':`"
+        )
+    _loading.add(path)
+    try:
+        return runpy.run_path(path)
+    finally:
+        _loading.discard(path)
 
 
 def model_name(model: type[Model]) -> str:

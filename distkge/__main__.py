@@ -1,0 +1,5 @@
+import sys
+
+from distkge.cli import main
+
+sys.exit(main())

@@ -1,0 +1,138 @@
+"""The Python interface, which the command line is built on. Heavy imports wait for a call."""
+
+import dataclasses
+import inspect
+import os
+import tempfile
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from distkge.data.options import ImportOptions
+from distkge.declare import build, parse_size, split_options
+from distkge.errors import UserError
+from distkge.options import JobOptions, TrainOptions
+from distkge.parallel.launch import is_launched, launch
+
+if TYPE_CHECKING:
+    from distkge.data.dataset import Dataset
+    from distkge.inference.run import Run
+    from distkge.models import Model
+
+PathLike = str | os.PathLike[str]
+
+
+def prepare(source: Any, out: PathLike, **options: Any) -> "Dataset":
+    """Import triples as a dataset in the folder `out`.
+
+    `source` is a file, glob, folder or URL, a benchmark's name, an Arrow table, a pandas or Polars
+    frame, or a list of (head, relation, tail). The options are those of `ImportOptions`.
+    """
+    from distkge.data.dataset import Dataset
+    from distkge.data.prepare import prepare
+
+    importing = build(ImportOptions, options)
+    if not is_launched():
+        return prepare(source, out, importing)
+    from distkge.parallel.join import join
+
+    with join(JobOptions(device="cpu")) as group:
+        group.first(lambda: prepare(source, out, importing).fingerprint)
+    return Dataset(out)
+
+
+def train(
+    data: Any,
+    out: PathLike,
+    *,
+    model: "str | type[Model] | None" = None,
+    recipe: str | None = None,
+    config: PathLike | None = None,
+    **options: Any,
+) -> "Run":
+    """Train in the folder `out`, or resume the run that is there.
+
+    `data` is a prepared dataset, or anything that `prepare` takes. The options are those of
+    `TrainOptions`, `JobOptions` and `ImportOptions`; they override the recipe or the TOML config.
+    """
+    values = gather_options(recipe, config, {**options, "model": model})
+    fit(data, out, values)
+    return load(out, model=values.get("model"), device=values.get("device", "auto"))
+
+
+def load(run: PathLike, *, model: "str | type[Model] | None" = None, device: str = "auto") -> "Run":
+    """Open a run. One with a model of your own needs `model` to score: a run holds no code."""
+    from distkge.inference.run import Run
+
+    return Run(run, model=model, device=device)
+
+
+def gather_options(
+    recipe: str | None, config: PathLike | None, options: Mapping[str, Any]
+) -> dict[str, Any]:
+    from distkge.recipes import read_config, read_recipe
+
+    layers = read_recipe(recipe) if recipe else {}, read_config(config) if config else {}, options
+    return {k.replace("-", "_"): v for layer in layers for k, v in layer.items() if v is not None}
+
+
+def fit(data: Any, out: PathLike, values: Mapping[str, Any]) -> None:
+    """Train here, as a rank of a job or alone; or on workers that are started for it."""
+    values = dict(values)
+    model = values.pop("model", None)
+    given, for_job, for_import = split_options(values, TrainOptions, JobOptions, ImportOptions)
+    job, importing = JobOptions(**for_job), ImportOptions(**for_import)
+    if job.memory:
+        parse_size(job.memory)
+    if needs_launch(job):
+        with tempfile.TemporaryDirectory(prefix="distkge-") as folder:
+            data, values = _portable(data, values, importing, folder)
+            call = {"data": data, "out": out, "values": {**values, "model": _model_spec(model)}}
+            launch(f"{__name__}:fit", call, job.workers or 1)
+        return
+    from distkge.models.registry import find_model
+    from distkge.storage import Location
+    from distkge.training.job import run_job
+    from distkge.training.setup import Request
+
+    data = os.fspath(data) if isinstance(data, os.PathLike) else data
+    kind = None if model is None else find_model(model)
+    run_job(Request(data, Location.of(out), kind, given, job, importing))
+
+
+def needs_launch(job: JobOptions) -> bool:
+    """Whether `--workers` asks for processes that are not there yet."""
+    if is_launched() and job.workers not in (None, int(os.environ["WORLD_SIZE"])):
+        raise UserError("torchrun sets the number of workers; leave out --workers")
+    return not is_launched() and (job.workers or 1) > 1
+
+
+def _portable(
+    data: Any, values: dict[str, Any], importing: ImportOptions, folder: str
+) -> tuple[PathLike, dict[str, Any]]:
+    """Data that other processes can open, with the options that still apply to it."""
+    if isinstance(data, str | os.PathLike):
+        return data, values
+    from distkge.data.dataset import Dataset
+    from distkge.data.prepare import prepare
+
+    if isinstance(data, Dataset):
+        return str(data.folder), values
+    prepare(data, folder, importing)
+    used = {field.name for field in dataclasses.fields(importing)} - {"memory"}
+    return folder, {name: value for name, value in values.items() if name not in used}
+
+
+def _model_spec(model: Any) -> str | None:
+    """A model as text that a worker can load."""
+    if model is None or isinstance(model, str):
+        return model
+    from distkge.models.registry import BUILT_IN, find_model, model_name
+
+    if find_model(model) in BUILT_IN.values():
+        return model_name(model)
+    file = getattr(inspect.getmodule(model), "__file__", "")
+    if not os.path.isfile(file) or "<locals>" in model.__qualname__:
+        raise UserError(
+            f"for several workers, define {model.__name__} at the top level of a .py file"
+        )
+    return f"{file}:{model.__name__}"

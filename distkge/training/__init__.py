@@ -1,0 +1,1 @@
+"""The training step, the loop around it, and the choices made before it starts."""

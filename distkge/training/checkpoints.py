@@ -1,0 +1,79 @@
+"""Saves snapshots: shards first, then one manifest, and only then are older shards deleted."""
+
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+from distkge.ahead import ahead
+from distkge.console import progress
+from distkge.parallel.group import Group
+from distkge.parallel.table import STATE, VALUES, Table
+from distkge.storage import Location, write_manifest
+from distkge.store.run import CHECKPOINT, RunFolder
+from distkge.store.shards import write_shard
+
+SNAPSHOTS = "snapshots"
+Snapshot = dict[str, Any]
+
+
+class Checkpoints:
+    """Its methods are collective, and need settled tables."""
+
+    def __init__(self, run: RunFolder, tables: dict[str, Table], group: Group) -> None:
+        self._folder: Location = run.folder
+        self._tables, self._group = tables, group
+        self.latest: Snapshot | None = run.checkpoint["latest"]
+        # A resumed run goes on from the best model that its checkpoint knew.
+        self.best: Snapshot | None = self.latest and self.latest["best"]
+
+    def save_best(self, epoch: int, valid_mrr: float) -> None:
+        self.best = {**self._write([VALUES]), "epoch": epoch, "valid_mrr": valid_mrr}
+        self._publish()
+
+    def save_latest(self, progress: dict[str, Any]) -> None:
+        facts = {"epoch": progress["epoch"], "progress": progress, "best": self.best}
+        self.latest = {**self._write([VALUES, STATE]), **facts}
+        self._publish()
+
+    def _write(self, parts: list[int]) -> Snapshot:
+        folder = f"{SNAPSHOTS}/{self._group.first(lambda: uuid.uuid4().hex[:12])}"
+        wanted = {
+            name + ".state" * part: (table, part)
+            for name, table in self._tables.items()
+            for part in parts
+            if table.widths[part]
+        }
+        try:
+            with self._group.together():
+                mine = {name: self._shards(folder, name, *what) for name, what in wanted.items()}
+        except BaseException:  # a full disk gets its space back
+            if self._group.rank == 0:
+                (self._folder / folder).remove()
+            raise
+        written, tables = self._group.gather(mine), {}
+        for name, (table, part) in wanted.items():
+            shards = sorted((s for rank in written for s in rank[name]), key=lambda s: s["start"])
+            tables[name] = {"width": table.widths[part], "shards": shards}
+        return {"folder": folder, "tables": tables}
+
+    def _shards(self, folder: str, name: str, table: Table, part: int) -> list[dict[str, Any]]:
+        spans, shards = table.spans(), []
+        write = partial(write_shard, self._folder, folder, name)
+        with ThreadPoolExecutor(2) as pool, progress(f"saving {name}", len(spans), "files") as bar:
+            for shard in ahead((partial(write, s, table.read(s, part)) for s in spans), pool, 1):
+                shards.append(shard)
+                bar.update()
+        return shards
+
+    def _publish(self) -> None:
+        def publish() -> None:
+            manifest = {"latest": self.latest, "best": self.best}
+            write_manifest(self._folder / CHECKPOINT, "checkpoint", manifest)
+            needed = self.latest, self.best, self.latest and self.latest["best"]
+            kept = {snapshot["folder"] for snapshot in needed if snapshot}
+            for name in (self._folder / SNAPSHOTS).children():
+                if f"{SNAPSHOTS}/{name}" not in kept:
+                    (self._folder / SNAPSHOTS / name).remove()
+
+        self._group.first(publish)

@@ -1,0 +1,60 @@
+"""The values that a table starts from: fresh, or from a snapshot."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from distkge.models import Model
+from distkge.parallel.rows import overlap
+from distkge.parallel.table import STATE
+from distkge.storage import Location
+from distkge.store.shards import SavedRows
+from distkge.training.trainer import TABLES, Source, Trainer
+
+BLOCK_FLOATS = 1 << 20
+
+
+def fresh(model: Model, trainer: Trainer) -> dict[str, Source]:
+    fills = model.init_entities, model.init_relations
+    return {name: _fresh(fill, name, trainer) for name, fill in zip(TABLES, fills, strict=True)}
+
+
+def _fresh(fill: Callable[[Tensor, float], None], name: str, trainer: Trainer) -> Source:
+    """Fixed blocks of ids have seeds of their own, so the values do not depend on the workers."""
+    table, options, device = trainer.tables[name], trainer.options, trainer.group.device
+    size = max(1, min(table.count, BLOCK_FLOATS // table.width))
+
+    @lru_cache(1)
+    def block(index: int) -> Tensor:
+        random = np.random.default_rng([options.seed, TABLES.index(name), index, 0])
+        torch.manual_seed(random.integers(1 << 63))
+        values = torch.empty(size, table.width, device=device)
+        fill(values, options.init_scale)
+        return values
+
+    def source(span: range, part: int) -> Tensor:
+        if part == STATE:
+            return torch.zeros(len(span), table.widths[STATE], device=device)
+        pieces = []
+        for index in range(span.start // size, -(-span.stop // size)):
+            start = index * size
+            common = overlap(span, range(start, start + size))
+            pieces.append(block(index)[common.start - start : common.stop - start])
+        return torch.cat(pieces)
+
+    return source
+
+
+def saved(run: Location, snapshot: dict[str, Any], trainer: Trainer) -> dict[str, Source]:
+    def source(name: str) -> Source:
+        tables = [snapshot["tables"].get(part) for part in (name, f"{name}.state")]
+        parts = [table and SavedRows(run, table, trainer.group) for table in tables]
+        return lambda span, part: (
+            parts[part].read(span) if parts[part] else torch.empty(len(span), 0)
+        )
+
+    return {name: source(name) for name in TABLES}

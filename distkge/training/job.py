@@ -1,0 +1,130 @@
+"""One rank's part in a training job, from joining it to the last checkpoint."""
+
+from contextlib import ExitStack
+from dataclasses import asdict
+from typing import Any
+
+from distkge.console import say
+from distkge.data.dataset import find_dataset
+from distkge.declare import flag
+from distkge.errors import UserError
+from distkge.inference.ranking import Ranking, summarize, triples_to_rank
+from distkge.inference.scoring import Scorer
+from distkge.models import Model
+from distkge.models.registry import find_model, model_name
+from distkge.options import TrainOptions
+from distkge.parallel.group import Group
+from distkge.parallel.join import join
+from distkge.store.run import CHECKPOINT, MANIFEST, RunFolder
+from distkge.store.shards import SavedRows
+from distkge.training import initial
+from distkge.training.loop import Loop, Progress
+from distkge.training.plan import make_plan
+from distkge.training.setup import Request, build_model, owning, set_up
+from distkge.training.trainer import TABLES, Trainer
+
+LOCAL_OPTIONS = ("workers", "threads", "memory", "scratch", "device")  # these may differ by node
+TEST_SAMPLE = 10  # times the validation sample: a larger test split is left to `eval`
+
+
+def run_job(request: Request) -> None:
+    with join(request.job) as group, ExitStack() as stack:
+        _check_agreement(request, group)
+        with group.together():
+            kind = request.kind or _stored_kind(request)
+        group.first(lambda: stack.enter_context(owning(request.out)))
+        token = group.first(lambda: set_up(request, kind))
+        with group.together():
+            run = _open(request, token, group)
+        latest = run.checkpoint["latest"]
+        progress = Progress(**latest["progress"]) if latest else Progress()
+        if progress.finished and progress.is_over(run):
+            say(f"{run.folder} is finished, after {progress.epoch} epochs")
+            return
+        model = build_model(kind, run.options)
+        _train(run, model, progress, request, group)
+        if run.options.eval_every:
+            _test(RunFolder(run.folder), model, group)
+
+
+def _stored_kind(request: Request) -> type[Model]:
+    resuming = (request.out / CHECKPOINT).exists()
+    name = RunFolder(request.out).options.model if resuming else TrainOptions().model
+    if name.startswith("custom:"):
+        raise UserError(
+            f"{request.out} has a model of your own; name it with --model FILE.py:CLASS"
+        )
+    return find_model(name)
+
+
+def _check_agreement(request: Request, group: Group) -> None:
+    with group.together():
+        dataset = find_dataset(request.data)
+    shared = {**request.given, **asdict(request.job), **asdict(request.importing)}
+    mine = {flag(name): value for name, value in shared.items() if name not in LOCAL_OPTIONS}
+    mine["--model"] = request.kind and model_name(request.kind)
+    # Raw input need only exist on rank 0, so it is compared by name.
+    name = str(request.data) if isinstance(request.data, str) else "in memory"
+    mine["DATA"] = f"the dataset {dataset.fingerprint[:12]}" if dataset else name
+    first, *others = group.gather(mine)
+    for rank, theirs in enumerate(others, 1):
+        for key in sorted(first.keys() | theirs.keys()):
+            if first.get(key) != theirs.get(key):
+                raise UserError(
+                    f"the ranks disagree on {key}: {first.get(key, 'unset')} on rank 0,"
+                    f" {theirs.get(key, 'unset')} on rank {rank}"
+                )
+
+
+def _open(request: Request, token: str, group: Group) -> RunFolder:
+    run = RunFolder(request.out) if (request.out / MANIFEST).exists() else None
+    if not run or run.manifest["token"] != token:
+        raise UserError(
+            f"rank {group.rank} does not see the {request.out} that rank 0 wrote; give --out a"
+            " shared folder, or an object store such as s3://"
+        )
+    run.checkpoint, run.dataset.cells("train")  # noqa: B018  (read them while errors are shared)
+    return run
+
+
+def _train(
+    run: RunFolder, model: Model, progress: Progress, request: Request, group: Group
+) -> None:
+    options, dataset, latest = run.options, run.dataset, run.checkpoint["latest"]
+    plan = make_plan(dataset, model, options, request.job, group)
+    say(_joined({"workers": group.size, "device": group.device.type, **dataset.info()}))
+    say(f"options: {_joined({k: v for k, v in asdict(options).items() if v is not None})}")
+    say(f"plan: {plan.describe()}")
+    if progress.plan != plan.signature:  # other workers take other steps
+        progress.plan = plan.signature
+        progress.start_epoch()
+    with Trainer(dataset, model, options, request.job, plan, group) as trainer:
+        if latest:
+            say(f"resuming in epoch {progress.epoch + 1}, after {progress.edges:,} of its edges")
+        sources = (
+            initial.saved(run.folder, latest, trainer) if latest else initial.fresh(model, trainer)
+        )
+        trainer.load(sources, progress.epoch, progress.window)
+        trainer.updates = progress.updates
+        Loop(run, trainer, progress, request.job).run()
+
+
+def _test(run: RunFolder, model: Model, group: Group) -> None:
+    dataset, limit = run.dataset, max(25_000, TEST_SAMPLE * run.options.valid_triples)
+    limit = limit if dataset.entities <= 100_000 else run.options.valid_triples
+    triples = triples_to_rank(dataset, "test", limit)
+    if not len(triples):
+        say("there are no test triples, and so no scores")
+        return
+    tables = (SavedRows(run.folder, run.snapshot["tables"][name], group) for name in TABLES)
+    scorer = Scorer(model, run.options.reciprocal, *tables, group)  # type: ignore
+    scores = summarize(Ranking(dataset, triples).ranks(scorer))
+    which = f"{'a sample of ' * (len(triples) == limit)}{len(triples):,} triples"
+    text = "  ".join(f"{name} {value:.4f}" for name, value in scores.items())
+    say(f"test, {which}, model of epoch {run.snapshot['epoch']}: {text}")
+
+
+def _joined(facts: dict[str, Any]) -> str:
+    return ", ".join(
+        f"{k.replace('_', '-')} {f'{v:g}' if isinstance(v, float) else v}" for k, v in facts.items()
+    )

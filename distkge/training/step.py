@@ -1,0 +1,117 @@
+"""One step's gradients: gather the rows, then differentiate the objective with respect to them."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from distkge.models import Model
+from distkge.parallel.rows import cut
+from distkge.parallel.server import joined
+from distkge.parallel.table import Table
+from distkge.sampling.batches import Batch
+from distkge.sampling.shape import Shape
+from distkge.training.objective import Objective
+
+CPU_SLICE_FLOATS = 1 << 20  # a CPU takes a batch a few chunks at a time, to stay in its caches
+
+# The loss, then (rows, gradients) for the entities and for the relations.
+Gradients = tuple[Tensor, tuple[Tensor, Tensor], tuple[Tensor, Tensor]]
+
+
+def slice_chunks(shape: Shape, model: Model, device: str) -> int:
+    """The chunks that are differentiated at once."""
+    if device != "cpu" or shape.with_all_relations:
+        return shape.chunks
+    groups = shape.tiles if model.transforms else 1
+    floats = 2 * (shape.chunk_size + groups * shape.negatives) * model.dim
+    floats += shape.chunk_size * shape.negatives
+    return min(shape.chunks, max(1, CPU_SLICE_FLOATS // floats))
+
+
+class Step:
+    def __init__(
+        self, objective: Objective, entities: Table, relations: Table, compiled: bool
+    ) -> None:
+        self._objective: Callable[..., Tensor] = objective
+        self._gather: Callable[[Tensor, Tensor], Tensor] = _gather
+        if compiled:
+            self._objective = torch.compile(objective.__call__, dynamic=False)
+            self._gather = torch.compile(_gather, dynamic=False)
+        self._shape = shape = objective.shape
+        self._entities, self._relations = entities, relations
+        device, resident = entities.values.device, 0 if shape.negatives else entities.layout.rows
+        # For a softmax over all entities: the rows that this worker holds, and their ids.
+        self._resident_rows = torch.arange(resident, dtype=torch.int32, device=device)
+        self.resident_ids = torch.empty_like(self._resident_rows)
+        chunks = slice_chunks(shape, objective.model, device.type)
+        self._slices = [slice(part.start, part.stop) for part in cut(range(shape.chunks), chunks)]
+
+    def __call__(self, batch: Batch) -> Gradients:
+        split = math.prod(self._shape.relation_ids)
+        of_tiles = batch.relation_rows[:split].view(self._shape.relation_ids)
+        losses = []
+        found: dict[Table, list] = {self._entities: [], self._relations: []}
+        for chunks in self._slices:
+            wanted = {
+                "entities": (self._entities, batch.entity_rows[chunks]),
+                "relations": (self._relations, of_tiles[chunks]),
+                "all_relations": (self._relations, batch.relation_rows[split:]),
+                "resident": (self._entities, self._resident_rows),
+            }
+            wanted = {name: (table, at) for name, (table, at) in wanted.items() if len(at)}
+            rows = {
+                name: self._gather(table.values, at).requires_grad_()
+                for name, (table, at) in wanted.items()
+            }
+            loss = self._objective(_sliced(batch, chunks), rows, self.resident_ids)
+            gradients = torch.autograd.grad(loss, list(rows.values()))
+            losses.append(loss.detach())
+            for (table, at), gradient in zip(wanted.values(), gradients, strict=True):
+                found[table].append((at.flatten(), gradient.reshape(-1, table.width).contiguous()))
+        return (
+            torch.stack(losses).sum(),
+            joined(found[self._entities]),
+            joined(found[self._relations]),
+        )
+
+
+def _gather(values: Tensor, rows: Tensor) -> Tensor:
+    return values.index_select(0, rows.flatten()).view(*rows.shape, -1)
+
+
+def _sliced(batch: Batch, chunks: slice) -> Batch:
+    by_chunk = {k: v[chunks] for k, v in batch.tensors().items() if not k.startswith("relation")}
+    return replace(batch, **by_chunk)
+
+
+class Replayed:
+    """A step as a CUDA graph: each call copies the batch in, and launches everything at once."""
+
+    def __init__(self, step: Callable[[Batch], Gradients]) -> None:
+        self._step = step
+        self._graph: torch.cuda.CUDAGraph | None = None
+
+    def __call__(self, batch: Batch) -> Gradients:
+        if self._graph is None:
+            self._graph = self._capture(batch)
+        for name, value in batch.tensors().items():
+            getattr(self._inputs, name).copy_(value)
+        self._graph.replay()
+        return self._outputs
+
+    def _capture(self, batch: Batch) -> torch.cuda.CUDAGraph:
+        self._inputs: Batch = Batch(**{k: v.clone() for k, v in batch.tensors().items()})
+        side = torch.cuda.Stream()
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):  # compiles what is to be captured; a step changes no row
+            for _ in range(2):
+                self._step(self._inputs)
+        torch.cuda.current_stream().wait_stream(side)
+        graph = torch.cuda.CUDAGraph()
+        # Sampler threads pin memory meanwhile, which the default mode would not allow.
+        with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+            self._outputs: Gradients = self._step(self._inputs)
+        return graph

@@ -1,0 +1,186 @@
+"""A worker's tables, and the loop that trains them on one block of steps after another."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from distkge import kernels
+from distkge.data.dataset import Dataset
+from distkge.errors import TrainingError
+from distkge.inference.scoring import Scorer
+from distkge.kernels.reference import ADAM_BETAS
+from distkge.models import Model
+from distkge.options import JobOptions, TrainOptions
+from distkge.parallel.group import Group
+from distkge.parallel.parking import Parking
+from distkge.parallel.server import Server
+from distkge.parallel.table import Table
+from distkge.sampling.batches import Batch
+from distkge.sampling.sampler import Block, Sampler
+from distkge.training.objective import Objective
+from distkge.training.plan import Plan, relation_optimizer
+from distkge.training.step import Gradients, Replayed, Step
+
+Source = Callable[[range, int], Tensor]  # a span of a table: its values, or its optimizer state
+TABLES = ("entities", "relations")
+
+
+class Trainer:
+    """A context manager, whose methods are collective."""
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        model: Model,
+        options: TrainOptions,
+        job: JobOptions,
+        plan: Plan,
+        group: Group,
+    ) -> None:
+        self.options, self.group, self.plan = options, group, plan
+        self.updates = 0  # optimizer steps so far
+        self.frozen: list[Tensor] = []  # for each table, true for the ids that must not change
+        self._cleanup = ExitStack()
+        feed, device, parking = plan.feed, group.device, None
+        if feed.entities.visitors:
+            floats = feed.entities.capacity * sum(plan.entity_widths)
+            parking = Parking(feed.entities.places, floats, plan.parked_in_memory, plan.scratch)
+            self._cleanup.callback(parking.close)
+        self.entities = Table(
+            feed.entities, plan.entity_widths, len(feed.entity_inbox), group, parking
+        )
+        self.relations = Table(
+            feed.relations, plan.relation_widths, len(feed.relation_inbox), group
+        )
+        self.tables = dict(zip(TABLES, (self.entities, self.relations), strict=True))
+        self.sampler = Sampler(dataset, options, job, feed, group)
+        self.stopwatch = self.sampler.stopwatch
+        self.scorer = Scorer(model, options.reciprocal, self.entities, self.relations, group)
+
+        ops = kernels.for_device(device, job.plain)
+        self._servers = [
+            Server(self.entities, options.optimizer, ops, group, job.delay),
+            Server(self.relations, relation_optimizer(options), ops, group, job.delay),
+        ]
+        sizes = dataset.entities, dataset.sizes["train"]
+        objective = Objective(model, options, feed.shape, ops, group, *sizes)
+        self._eager = Step(objective, self.entities, self.relations, plan.compiled)
+        self._step: Callable[[Batch], Gradients] = (
+            Replayed(self._eager) if plan.graph else self._eager
+        )
+        self._held: tuple[int, int] | None = None
+        self._loss = torch.zeros((), dtype=torch.float64, device=device)
+
+    def __enter__(self) -> "Trainer":
+        gpus = [self.group.device] if self.group.device.type == "cuda" else []
+        self._cleanup.enter_context(torch.random.fork_rng(gpus))
+        self._cleanup.enter_context(torch.enable_grad())
+        if gpus:  # TF32 for relation matrices
+            before = torch.get_float32_matmul_precision()
+            self._cleanup.callback(torch.set_float32_matmul_precision, before)
+            torch.set_float32_matmul_precision("high")
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._cleanup.close()
+
+    def load(self, sources: dict[str, Source], epoch: int = 0, window: int = 0) -> None:
+        """Fill the tables, with the partitions where that window wants them."""
+        stage = next(stage for stage in self.sampler.stages(epoch) if stage.index == window)
+        with self.group.together():
+            self.entities.fill(stage.round.holdings, sources["entities"])
+            self.relations.fill(self.relations.holdings, sources["relations"])
+
+    def blocks(self, epoch: int, window: int = 0, step: int = 0) -> Iterator[Block]:
+        with closing(self.sampler.blocks(epoch, window, step)) as blocks:  # type: ignore[type-var]
+            while True:
+                with self.stopwatch("waiting"):
+                    block = next(blocks, None)
+                if block is None:
+                    return
+                yield block
+
+    def train(self, epoch: int, block: Block) -> int:
+        """Train on a block, and return its edges on all workers."""
+        with self.stopwatch("waiting"):
+            edges = self.group.sum(torch.from_numpy(block.edges))
+        with self.stopwatch("exchange"):
+            self._hold(epoch, block)
+            for server, requests in zip(self._servers, block.requests, strict=True):
+                server.open(requests)
+        # The objective is a mean over the real edges of all workers, and over both sides.
+        block.batches.weights.div_(2 * edges.clamp(min=1)[:, None, None])
+        batches = block.batches.to(self.group.device)
+        if self.options.dropout:
+            torch.manual_seed(block.seed)
+        for step, count in enumerate(edges.tolist()):
+            self.updates += 1
+            rates = self._rates(epoch + block.done + step * block.stride)
+            loss = self._train_step(step, batches[step], rates, last=step == len(edges) - 1)
+            self._loss.add_(loss, alpha=count)
+        return int(edges.sum())
+
+    def is_finite(self) -> bool:
+        """This worker's loss so far. Not collective, and it waits for the device."""
+        return bool(self._loss.isfinite())
+
+    def take_loss(self) -> float:
+        """The objective summed over the edges since the last call. The tables are left settled."""
+        with self.stopwatch("exchange"):
+            self.entities.settle()
+        with self.stopwatch("compute"):
+            total = float(self.group.sum(self._loss))
+        self._loss.zero_()
+        if not math.isfinite(total):
+            raise TrainingError(
+                f"the loss is no longer finite after {self.updates} steps; nothing from then on"
+                f" is saved. Try an --lr below {self.options.lr:g}"
+            )
+        return total
+
+    def _train_step(self, step: int, batch: Batch, rates: list[float], last: bool) -> Tensor:
+        with self.stopwatch("exchange"):
+            for server in self._servers:
+                server.request(step)
+            for server in self._servers:
+                server.receive()
+            self.entities.advance()
+        with self.stopwatch("compute"):
+            loss, *found = self._step(batch)
+            if self.frozen:
+                self._freeze(batch, found[0][1], found[1][1])
+        with self.stopwatch("exchange"):
+            for server, (rows, gradients) in zip(self._servers, found, strict=True):
+                server.push(step, rows, gradients)
+            updates = [s.collect(*own, last) for s, own in zip(self._servers, found, strict=True)]
+        with self.stopwatch("compute"):
+            for server, update, rate in zip(self._servers, updates, rates, strict=True):
+                server.update(*update, rate)
+        return loss
+
+    def _hold(self, epoch: int, block: Block) -> None:
+        if self._held != (epoch, block.stage.index):
+            self._held = epoch, block.stage.index
+            self.entities.hold(block.stage.round, block.stage.directory)
+            if block.upcoming:
+                self.entities.prefetch(block.upcoming.round, block.upcoming.directory)
+            if not self.plan.feed.shape.negatives:
+                self._eager.resident_ids.copy_(self.entities.resident_ids())
+
+    def _freeze(self, batch: Batch, *gradients: Tensor) -> None:
+        """With no gradient ever, no optimizer moves a row."""
+        ids = torch.cat([batch.entity_ids.flatten(), self._eager.resident_ids]), batch.relation_ids
+        for frozen, these, gradient in zip(self.frozen, ids, gradients, strict=True):
+            gradient.masked_fill_(frozen[these][:, None], 0)
+
+    def _rates(self, epochs_done: float) -> list[float]:
+        options = self.options
+        factor = 1 - epochs_done / options.epochs if options.lr_decay == "linear" else 1
+        if options.optimizer == "adam":
+            first, second = (1 - beta**self.updates for beta in ADAM_BETAS)
+            factor *= math.sqrt(second) / first
+        return [options.lr * factor, options.relation_lr * factor]
