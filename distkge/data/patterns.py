@@ -138,8 +138,8 @@ def _compositions(
     bodies, rules = _Totals("body"), _Totals("body", "third")
     for paths in scanner.paths(edges):
         bodies.add(body=paths.bodies, paths=paths.weights, squares=paths.weights**2)
-        rows, thirds = scanner.links(paths.ends).join(paths.ends)
-        rules.add(body=paths.bodies[rows], third=thirds, closed=paths.weights[rows])
+        rows = paths.closed
+        rules.add(body=paths.bodies[rows], third=paths.thirds, closed=paths.weights[rows])
     table = rules.table.join(bodies.table, "body", join_type="inner")
     body, third, closed, total, squares = (
         table[name].to_numpy() for name in ("body", "third", "closed", "paths", "squares")

@@ -24,11 +24,12 @@ class Sample:
 
 @dataclass(frozen=True)
 class Paths:
-    """Paths x → y → z."""
+    """Paths x → y → z, and the edges x → z that close them."""
 
-    ends: np.ndarray  # the pair key of (x, z)
-    bodies: np.ndarray  # the pair key of their two relations
+    bodies: np.ndarray  # the pair key of each path's two relations
     weights: np.ndarray
+    closed: np.ndarray  # for each closing edge, its path's index
+    thirds: np.ndarray  # and its relation
 
 
 class Links:
@@ -43,6 +44,9 @@ class Links:
         self._pairs = _KeySet(pairs)
         self._starts = np.searchsorted(pairs[new], self._pairs.keys)
         self._counts = np.diff(self._starts, append=len(self._relations))
+
+    def count(self, pairs: np.ndarray) -> int:
+        return int(self._counts[self._pairs.find(pairs)[1]].sum())
 
     def join(self, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each link of each pair, the pair's index and the link's relation."""
@@ -84,12 +88,11 @@ class Scanner:
         seconds = self._edges_from(firsts.triples[:, 2])
         starts = np.searchsorted(seconds.triples[:, 0], firsts.triples[:, 2])
         fans = np.searchsorted(seconds.triples[:, 0], firsts.triples[:, 2], "right") - starts
-        # Each block costs a pass over the graph, so a large graph gets few. Where many
-        # relations link one pair, each path has as many closing edges, so blocks are smaller.
-        blocks = np.clip(32 * self.limit // max(self.dataset.sizes["train"], 1), 2, 32)
-        pairs = np.unique(pair_keys(firsts.triples[:, 0], firsts.triples[:, 2]))
-        size = max(1, 2 * self.limit * len(pairs) // max(len(fans), 1))
-        takes = np.ceil(self._allot(fans, np.ones(len(fans)), blocks * size)).astype(np.int64)
+        # Each block costs a pass over the graph, so a large graph gets one.
+        blocks = np.clip(32 * self.limit // max(self.dataset.sizes["train"], 1), 1, 32)
+        size = 2 * self.limit
+        takes = self._allot(fans, np.ones(len(fans)), blocks * size).astype(np.int64)
+        takes = np.maximum(takes, fans > 0)
         # At a hub, take evenly spaced edges from a random start: each has the same chance.
         strides = fans / np.maximum(takes, 1)
         phases = self._rng.integers(np.maximum(fans, 1))
@@ -100,11 +103,23 @@ class Scanner:
             two = starts[one] + (phases[one] + steps * fans[one]) // takes[one]
             apart = firsts.triples[one, 0] != seconds.triples[two, 2]
             one, two = one[apart], two[apart]
-            yield Paths(
+            yield self._close(
                 pair_keys(firsts.triples[one, 0], seconds.triples[two, 2]),
                 pair_keys(firsts.triples[one, 1], seconds.triples[two, 1]),
                 firsts.weights[one] * seconds.weights[two] * strides[one],
+                budget=8 * self.limit // max(len(cuts) + 1, 2),
             )
+
+    def _close(
+        self, ends: np.ndarray, bodies: np.ndarray, weights: np.ndarray, budget: int
+    ) -> Paths:
+        """Find the closing edges. Many relations can link two hubs: then keep fewer paths."""
+        links = self.links(ends)
+        if (count := links.count(ends)) > budget:
+            self.sampled = True
+            kept = self._thin(np.arange(len(ends)), budget / count)
+            ends, bodies, weights = ends[kept], bodies[kept], weights[kept] * count / budget
+        return Paths(bodies, weights, *links.join(ends))
 
     def _edges_from(self, heads: np.ndarray) -> Sample:
         """A sample of the edges that leave these heads, sorted. A repeated head gets more."""
@@ -134,13 +149,14 @@ class Scanner:
             low, high = (low, level) if over else (level, high)
         return np.minimum(needs, high * shares)
 
-    def _thin(self, triples: np.ndarray, rates: np.ndarray) -> np.ndarray:
-        return triples[self._rng.random(len(triples)) < rates]
+    def _thin(self, rows: np.ndarray, rates: np.ndarray | float) -> np.ndarray:
+        return rows.compress(self._rng.random(len(rows)) < rates, axis=0)
 
     def _stream(self, split: str) -> Iterator[np.ndarray]:
         with progress("scanning", self.dataset.sizes[split], "edges") as bar:
             for triples in self.dataset.stream(split):
-                yield triples.compress(triples[:, 0] != triples[:, 2], axis=0)
+                apart = triples[:, 0] != triples[:, 2]
+                yield triples if apart.all() else triples.compress(apart, axis=0)
                 bar.update(len(triples))
 
 

@@ -96,8 +96,7 @@ def test_random_graphs_match_brute_force(tmp_path, seed):
     rng.shuffle(triples)
     test, train = triples[: 1 + len(triples) // 10], triples[1 + len(triples) // 10 :]
     bars = {"min_support": rng.choice([1, 4]), "min_confidence": rng.choice([0.0, 0.3, 0.6])}
-    # So small a limit keeps every edge, and cuts the paths into several blocks.
-    report = find_patterns(dataset_of(tmp_path, train, test), limit=3 * len(triples), **bars)
+    report = find_patterns(dataset_of(tmp_path, train, test), **bars)
     assert not report.sampled
     assert (by_rule(report), report.given_away) == brute_force(train, test, **bars)
 
@@ -165,6 +164,31 @@ def test_samples_estimate_the_exact_figures(tmp_path):
         assert confidences.mean() == pytest.approx(confidence, abs=0.02), rule
     assert np.mean([report.given_away for report in reports]) == pytest.approx(given_away, abs=0.01)
     assert find_patterns(dataset, min_confidence=0.6, limit=1500, seed=0) == reports[0]
+
+
+def test_paths_in_several_blocks_are_still_exact(tmp_path):
+    star = [(i, "in", "hub") for i in range(60)] + [("hub", "out", 100 + i) for i in range(60)]
+    star += [(i, "across", 100 + i) for i in range(60)]
+    report = find_patterns(dataset_of(tmp_path, star), min_confidence=0, limit=200)
+    assert not report.sampled
+    assert by_rule(report)["composition", "in", "out", "across"] == (60, 1 / 60)
+
+
+def test_closing_edges_are_bounded_where_many_relations_link_a_pair(tmp_path):
+    rng, limit = random.Random(0), 3000
+    pairs = list(combinations(range(20), 2))
+    dense = [(x, name, y) for x, y in pairs for name in "abcdefghijkl" if rng.random() < 0.9]
+    dataset = dataset_of(tmp_path, dense)
+    scanner = Scanner(dataset, limit, seed=0)
+    assert sum(len(paths.closed) for paths in scanner.paths(scanner.edges("train"))) < 9 * limit
+    exact, estimated = (
+        np.array([value for rule, value in by_rule(report).items() if rule[0] == "composition"])
+        for report in (
+            find_patterns(dataset, min_support=0, min_confidence=0, limit=size)
+            for size in (10**6, limit)
+        )
+    )
+    np.testing.assert_allclose(estimated.mean(0), exact.mean(0), rtol=0.05)
 
 
 def test_a_hub_does_not_blow_up_the_paths(tmp_path):
