@@ -4,11 +4,13 @@ import dataclasses
 import hashlib
 import json
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 import psutil
 import pyarrow as pa
+from filelock import FileLock, Timeout
 
 from distkge.console import progress, say
 from distkge.data.dataset import MANIFEST, SPLITS, Dataset
@@ -21,12 +23,10 @@ from distkge.data.readers import read
 from distkge.data.readers.rows import Part, is_weighted
 from distkge.data.sources import Parts, find_parts
 from distkge.data.tally import Tally
-from distkge.data.writer import DatasetWriter
+from distkge.data.writer import DatasetWriter, remove_unfinished
 from distkge.declare import parse_size
 from distkge.errors import UserError
 from distkge.storage import Location, PathLike, claim
-
-OUTPUTS = (*SPLITS, "entities")
 
 
 def prepare(source: Any, out: PathLike | Location, options: ImportOptions | None = None) -> Dataset:
@@ -37,15 +37,17 @@ def prepare(source: Any, out: PathLike | Location, options: ImportOptions | None
         memory = parse_size(options.memory)
     with find_parts(source, options) as parts:
         to_fill = _splits_to_fill(parts, options)
-        fingerprint = _fingerprint(parts, options)
         try:
             claim(folder, "dataset")
-            if (folder / MANIFEST).exists():
-                return _finished(folder, fingerprint)
-            for name in OUTPUTS:  # of an import that was interrupted
-                (folder / name).remove()
-            with Workspace(memory, folder.path if folder.is_local else None) as space:
-                return _import(parts, to_fill, options, space, folder, fingerprint)
+            fingerprint = _fingerprint(parts, options)
+            with _locked(folder):
+                if (folder / MANIFEST).exists():
+                    return _finished(folder, fingerprint)
+                remove_unfinished(folder)
+                with Workspace(memory, folder.path if folder.is_local else None) as space:
+                    return _import(parts, to_fill, options, space, folder, fingerprint)
+        except Timeout:
+            raise UserError(f"another import is writing to {folder}; wait for it") from None
         except OSError as error:  # the readers report their own
             raise UserError(f"cannot write {folder}: {error}") from error
 
@@ -73,6 +75,12 @@ def _fingerprint(parts: Parts, options: ImportOptions) -> str:
 
         content = {split: sorted(map(checksum, files)) for split, files in parts.items()}
     return hashlib.sha256(json.dumps([chosen, content], sort_keys=True).encode()).hexdigest()
+
+
+def _locked(folder: Location) -> AbstractContextManager:
+    if not folder.is_local or (folder / MANIFEST).exists():  # a finished one may be read-only
+        return nullcontext()
+    return FileLock((folder / ".lock").path, timeout=0)
 
 
 def _finished(folder: Location, fingerprint: str) -> Dataset:
@@ -116,7 +124,7 @@ def _import(
         target_relations=output.target_relations(),
         counts=tally.counts(int(splits.sizes.sum())),
     )
-    tally.report(dataset.sizes)
+    tally.report(dataset.sizes, graph.relations)
     say(f"Prepared {folder}: " + ", ".join(f"{n:,} {key}" for key, n in dataset.info().items()))
     return dataset
 
@@ -130,8 +138,8 @@ def _triples(parts: Parts, options: ImportOptions, tally: Tally) -> Iterator[pa.
                     found += len(batch)
                     bar.update(len(batch))
                     yield batch.append_column("split", pa.array(np.full(len(batch), index, "i1")))
-            if not found and split == "train":
+            if split in parts and not found:
                 first, more = parts[split][0].name, len(parts[split]) - 1
                 where = f"{first} and {more} more files have" if more else f"{first} has"
-                cause = tally.equation(0) if tally.read else "the input is empty"
-                raise UserError(f"{where} no edges to train on: {cause}")
+                cause = tally.equation(0) if tally.read and not index else "it is empty"
+                raise UserError(f"{where} no edges for the {split} split: {cause}")

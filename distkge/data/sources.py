@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from distkge.console import say
-from distkge.data.dataset import MANIFEST, SPLITS
+from distkge.data.dataset import SPLITS
 from distkge.data.downloads import BENCHMARKS, download, unpack_benchmark
 from distkge.data.options import ImportOptions
 from distkge.data.readers.files import File
@@ -23,10 +23,11 @@ from distkge.storage import MARKER, Location
 Parts = dict[str, list[Part]]
 SPLIT_WORDS = {"training": "train", "dev": "valid", "val": "valid", "validation": "valid"}
 SPLIT_WORDS |= {"testing": "test"} | {split: split for split in SPLITS}
+WORD = f"({'|'.join(SPLIT_WORDS)})"
 # train.tsv, wiki_train.txt, train-00000-of-00004.parquet, train/ and split=train/
-SPLIT_NAME = re.compile(
-    rf"(?:.*[-_.=])?({'|'.join(SPLIT_WORDS)})(?:[-_]?\d+(?:-of-\d+)?)?(?:\..*)?"
-)
+SPLIT_NAME = re.compile(rf"(?:.*[-_.= ])?{WORD}(?:[-_]?\d+(?:-of-\d+)?)?(?:\..*)?")
+# Failing those, train_data.csv or trainset.txt. Beside train.txt, test_negatives.txt is no split.
+LOOSE_SPLIT_NAME = re.compile(rf"(?:.*[-_.= ])?{WORD}(?:set|data|triples)?(?:[-_. ].*)?")
 HIDDEN = re.compile(r"[._].*|.*\.crc|thumbs\.db|desktop\.ini")  # the markers of other tools
 PAPERWORK = re.compile(r".*\.md|(.*[-_/])?(readme|licen[cs]e)(\.txt)?")
 NOT_TRIPLES = re.compile(r"\.(py|sh|ipynb|log|ya?ml|toml|pickle|pkl|npy|pt)")  # such as train.py
@@ -62,8 +63,6 @@ def _of_source(source: Any, scratch: str) -> Parts:
         return {split: [file] for split, file in unpack_benchmark(path.lower(), scratch).items()}
 
     files = _files(path, scratch)
-    if MANIFEST in files and "relations.parquet" in files:
-        raise UserError(f"{path} was written by distkge; give the triples that it was made from")
     if "train2id.txt" in files:
         return OpenKEFile.splits(files)
     return _by_split(_data(files))
@@ -89,6 +88,11 @@ def _files(path: str, scratch: str) -> dict[str, File]:
     except OSError as error:
         raise UserError(f"cannot read {path}: {error}") from error
     named = {file.path[len(root) :].lstrip("/"): file for file in found}
+    if MARKER in named:
+        raise UserError(
+            f"{path} is distkge's own output, or an import that did not finish; "
+            "give the triples that it was made from"
+        )
     # What distkge wrote inside the folder is not input.
     ours = tuple(name.removesuffix(MARKER) for name in named if name.endswith(f"/{MARKER}"))
     files = {
@@ -122,17 +126,26 @@ def _leave_out(names: list[str]) -> None:
 
 def _by_split(files: dict[str, File]) -> Parts:
     """Files named for splits are those splits. Otherwise all are parts of one table."""
+    parts, others = _named_splits(files, SPLIT_NAME)
+    if "train" not in parts:
+        loose, rest = _named_splits(files, LOOSE_SPLIT_NAME)
+        if "train" not in loose:
+            for split, its_files in parts.items():
+                say(f"{its_files[0].name} is read as the {split} split, by its name.")
+            return parts | {"train": [files[name] for name in others]}
+        parts, others = loose, rest
+    _leave_out(others)
+    return parts
+
+
+def _named_splits(files: dict[str, File], pattern: re.Pattern) -> tuple[Parts, list[str]]:
+    """The files whose path names a split, and the names of the others."""
     parts: Parts = {}
     others = []
     for name, file in files.items():
-        words = [
-            match[1] for step in name.lower().split("/") if (match := SPLIT_NAME.fullmatch(step))
-        ]
+        words = [found[1] for step in name.lower().split("/") if (found := pattern.fullmatch(step))]
         if words and not NOT_TRIPLES.fullmatch(file.suffix):
             parts.setdefault(SPLIT_WORDS[words[-1]], []).append(file)
         else:
             others.append(name)
-    if "train" not in parts:
-        return parts | {"train": [files[name] for name in others]}
-    _leave_out(others)
-    return parts
+    return parts, others

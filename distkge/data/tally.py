@@ -1,5 +1,6 @@
 """The account of an import: every row read is kept, or dropped for a stated reason."""
 
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,6 +17,7 @@ class Tally:
     unseen: int = 0  # valid and test triples kept with an entity or relation that train lacks
     overlap: int = 0  # valid and test triples that an earlier split has too
     examples: list[tuple[str, ...]] = field(default_factory=list)
+    headers: dict[str, list[str]] = field(default_factory=dict)  # the last, by delimiter
     _notes: set[str] = field(default_factory=set)
 
     def skip(self, reason: str, rows: int = 1) -> None:
@@ -47,7 +49,7 @@ class Tally:
         terms = [f"{rows:,} {reason}" for reason, rows in sorted(self.dropped.items())]
         return f"{self.read:,} rows read = " + " + ".join([f"{kept:,} triples kept", *terms])
 
-    def report(self, sizes: dict[str, int]) -> None:
+    def report(self, sizes: dict[str, int], relations: list[str]) -> None:
         say("First triples, as (head, relation, tail):")
         for example in self.examples:
             say("  (" + ", ".join(map(shown, example)) + ")")
@@ -62,6 +64,11 @@ class Tally:
                 f"{self.unseen:,} valid and test triples have an entity or relation that train "
                 "lacks. They are kept; --unseen drop leaves them out."
             )
+        spellings: dict[str, str] = {}
+        for name in relations:
+            plain = unicodedata.normalize("NFKC", name).casefold().strip(" .")
+            if (other := spellings.setdefault(plain, name)) != name:
+                self.note(f"Warning: {shown(other)} and {shown(name)} are kept as two relations.")
         if not sizes["valid"] and not sizes["test"]:
             say("Nothing is held out: training uses every triple, and there will be no scores.")
 

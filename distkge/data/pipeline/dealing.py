@@ -43,11 +43,12 @@ def deal(degrees: np.ndarray) -> np.ndarray:
 
 
 def _largest(degrees: np.ndarray, count: int) -> np.ndarray:
-    """The indices of the largest degrees, in falling order, with ties by index."""
+    """The indices of the largest degrees, in falling order."""
     if not count:
         return np.empty(0, np.int64)
     least = np.partition(degrees, -count)[-count]
-    chosen = np.concatenate(
-        [np.flatnonzero(degrees > least), np.flatnonzero(degrees == least)[:count]]
-    )
-    return chosen[np.argsort(-degrees[chosen], kind="stable")[:count]]
+    above, tied = np.flatnonzero(degrees > least), np.flatnonzero(degrees == least)
+    needed = count - len(above)
+    # Ties are taken from all along the order, so that those left over stay evenly spread.
+    chosen = np.concatenate([above, tied[np.arange(needed) * len(tied) // needed]])
+    return chosen[np.argsort(-degrees[chosen], kind="stable")]

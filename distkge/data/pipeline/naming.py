@@ -130,14 +130,7 @@ def _merge(listed: Spill, chunks: int, space: Workspace) -> tuple[Spill, Spill, 
     names, renumbering = space.spill(), space.spill(max(chunks, 1))
     all_hashes, count = [np.empty(0, np.uint64)], 0
     for distinct, hashes, ranks, chunk, slot in space.drain("Naming entities", _ranked, listed):
-        _check_count(count + len(distinct), MAX_ENTITIES, "entities", "train on a part of it")
-        if (count + len(distinct)) * ENTITY_BYTES > space.memory:
-            # Hashes are uniform, so the share of their range seen so far foretells the total.
-            expected = (count + len(distinct)) / ((int(hashes[-1]) + 1) / 2**64)
-            raise UserError(
-                f"the input has about {expected:,.0f} entities, too many for --memory; "
-                f"give --memory {int(expected * ENTITY_BYTES * 1.25e-6) + 1}MB or more"
-            )
+        _check_entities(count + len(distinct), int(hashes[-1]), space.memory)
         ids = np.arange(count, count + len(distinct), dtype=np.int32)
         names.add(pa.record_batch({"id": ids, "name": distinct}))
         renumbering.add(pa.record_batch({"slot": slot, "id": ranks + np.int32(count)}), chunk)
@@ -161,6 +154,18 @@ def _ranked(
     ranks[order] = np.arange(len(names), dtype=np.int32)
     chunk, slot = batch["chunk"].to_numpy(), batch["slot"].to_numpy()
     return names.take(order), hashes[order], ranks[slots], chunk, slot
+
+
+def _check_entities(count: int, last_hash: int, memory: int) -> None:
+    """Hashes are uniform, so the share of their range merged so far foretells the total."""
+    expected = count * 2**64 / (last_hash + 1)
+    certain = int(0.98 * expected) if count > 100_000 else 0  # six standard deviations below
+    _check_count(max(count, certain), MAX_ENTITIES, "entities", "train on a part of it")
+    if max(count, certain) * ENTITY_BYTES > memory:
+        raise UserError(
+            f"the input has about {expected:,.0f} entities, too many for the import's memory; "
+            f"give --memory {int(expected * ENTITY_BYTES * 1.25e-6) + 1}MB or more"
+        )
 
 
 def _check_count(count: int, limit: int, what: str, fix: str) -> None:

@@ -60,7 +60,7 @@ class Splitter:
             np.maximum.at(self.entity_anchors, rows["head"], lots)
             np.maximum.at(self.entity_anchors, rows["tail"], lots)
             np.maximum.at(self.relation_anchors, rows["relation"], lots)
-            candidates += np.count_nonzero(train & self.scored[rows["relation"]])
+            candidates += int(np.count_nonzero(train & self.scored[rows["relation"]]))
         self.graph.hashes = np.empty(0, np.uint64)  # frees 8 bytes an entity
 
         share = self.options.holdout

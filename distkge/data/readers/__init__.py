@@ -8,7 +8,7 @@ from distkge.data.options import ImportOptions
 from distkge.data.readers.delimited import read_delimited, read_sif
 from distkge.data.readers.files import File, reporting
 from distkge.data.readers.jsonl import read_jsonl
-from distkge.data.readers.openke import OpenKEFile, read_openke
+from distkge.data.readers.openke import read_openke
 from distkge.data.readers.rdf import read_rdf
 from distkge.data.readers.rows import Part, Rows, checked
 from distkge.data.readers.tables import InMemory, read_in_memory, read_parquet
@@ -43,4 +43,4 @@ def read(part: Part, options: ImportOptions, tally: Tally) -> Iterator[pa.Record
 def _reader_of(part: Part, options: ImportOptions) -> Callable[..., Iterator[Rows]]:
     if isinstance(part, File):
         return READERS[part.format(options)]
-    return {InMemory: read_in_memory, OpenKEFile: read_openke}[type(part)]
+    return read_in_memory if isinstance(part, InMemory) else read_openke

@@ -10,10 +10,10 @@ from distkge.errors import UserError
 
 # The best name for each role comes first: beside `subject`, `source` is where a fact came from.
 KNOWN = {
-    "head": "head subject subj sub h s entity1 e1 node1 start src from source x lhs",
+    "head": "head subject subj sub h s entity1 e1 node1 start src from source lhs",
     "relation": "relation predicate pred relationship rel relationtype relationshiptype edgetype "
-    "r p property interaction metaedge edge edgelabel type kind label",
-    "tail": "tail object obj t o entity2 e2 node2 end dst dest destination to target y rhs",
+    "r p property interaction metaedge edgelabel type kind label",
+    "tail": "tail object obj t o entity2 e2 node2 end dst dest destination to target rhs",
 }
 ENDINGS = ("", "id", "name", "label", "entity", "node", "uri", "iri")
 SPELLINGS = {
@@ -22,6 +22,8 @@ SPELLINGS = {
 }
 # Single letters are also the names in small examples, so they make a header only in these sets.
 LETTER_HEADERS = ({"h", "r", "t"}, {"s", "p", "o"}, {"s", "r", "o"})
+# Columns that are never taken for a role just because they are left over.
+NOT_NAMES = ("weight", "score", "confidence", "count", "id", "edgeid", "index")
 MANY_RELATIONS = 20
 
 
@@ -97,7 +99,8 @@ def assign(
         rest = range(len(names)) if filled is None else filled
         rest = [at for at in rest if at not in taken and at not in known.values()]
         missing = [role for role in TRIPLE if role not in known]
-        if missing and len(rest) != len(missing):
+        unfit = named and any(plain(names[at]) in NOT_NAMES for at in rest)
+        if missing and (len(rest) != len(missing) or unfit):
             raise UserError(
                 f"{file}: cannot tell the head, relation and tail among its columns ({listing}); "
                 "give their names or positions, as in --columns HEAD,RELATION,TAIL"

@@ -21,9 +21,11 @@ def read_delimited(file: File, options: ImportOptions, tally: Tally) -> Iterator
     dialect, layout = dialect_of(lines, options), None
     for fields in split(file.name, blocks, dialect):
         rows = _not_blank(fields, tally)
+        if fields.unquoted:
+            tally.note("Quotes around fields are removed; --quotes no keeps them in the names.")
         if layout is None and len(rows):
             sample = [fields.row(row) for row in rows[:SAMPLE_ROWS]]
-            layout = layout_of(file.name, sample, options, tally)
+            layout = layout_of(file.name, sample, dialect, options, tally)
             tally.skip("header or title", layout.start)
             rows = rows[layout.start :]
         if layout is not None:
@@ -34,7 +36,7 @@ def read_sif(file: File, options: ImportOptions, tally: Tally) -> Iterator[Rows]
     """A line is a node, a relation and any number of targets. With tabs, names may have spaces."""
     lines, blocks = _peek(file, options, tally)
     delimiter = "\t" if any("\t" in line.strip() for line in lines) else " "
-    for fields in split(file.name, blocks, Dialect(delimiter, quoted=False)):
+    for fields in split(file.name, blocks, Dialect(delimiter, quotes="no")):
         rows = _not_blank(fields, tally)
         alone = fields.filled(1)[rows] == 0
         tally.skip("nodes with no edge", alone.sum())
@@ -79,7 +81,9 @@ def _table_rows(fields: Fields, rows: np.ndarray, layout: Layout, dialect: Diale
     ragged = (widths < layout.width) | (fields.filled(layout.width)[rows] > 0)
 
     def cause(row: int) -> str:
-        return f"expected {layout.width} fields between {dialect.delimiter!r}, found {widths[row]}"
+        mark = "tabs" if dialect.delimiter == "\t" else repr(dialect.delimiter)
+        hint = " (see --delimiter and --quotes)" if widths[row] == 1 or mark == "' '" else ""
+        return f"expected {layout.width} fields separated by {mark}, found {widths[row]}{hint}"
 
     columns = {role: fields.column(at, rows) for role, at in layout.roles.items()}
     return Rows(columns, fields.lines[rows], faults=[(ragged, cause)])

@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,12 +16,13 @@ from distkge.data.readers.rows import TEXT
 from distkge.errors import UserError
 
 BLANKS = " \t"
+NUMBER = re.compile(r"[-+]?[\d.]+")
 
 
 @dataclass(frozen=True)
 class Dialect:
     delimiter: str
-    quoted: bool
+    quotes: str  # "yes" as in CSV, "no", or "auto": on the lines that a CSV writer clearly quoted
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Fields:
     values: pa.Array
     bounds: np.ndarray  # row i is values[bounds[i]:bounds[i + 1]]
     lines: np.ndarray  # where each row starts
+    unquoted: bool = False  # whether quotes were taken off by a guess
 
     @cached_property
     def widths(self) -> np.ndarray:
@@ -55,15 +58,18 @@ class Fields:
 
     def without_empty(self) -> "Fields":
         values = self.values.filter(np.diff(self._filled_before) > 0)
-        return Fields(values, self._filled_before[self.bounds], self.lines)
+        return Fields(values, self._filled_before[self.bounds], self.lines, self.unquoted)
 
 
 def split(file: str, blocks: Iterator[Block], dialect: Dialect) -> Iterator[Fields]:
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE_CHARACTERS))
     for block in blocks:
-        if dialect.quoted and b'"' in block.data:
+        if dialect.quotes == "no" or b'"' not in block.data:
+            fields = _split_plain(block, dialect.delimiter)
+        elif dialect.quotes == "yes":
             fields = _split_quoted(file, block, blocks, dialect.delimiter)
         else:
-            fields = _split_plain(block, dialect.delimiter)
+            fields = _split_either(block, dialect.delimiter)
         yield fields.without_empty() if dialect.delimiter == " " else fields
 
 
@@ -77,6 +83,34 @@ def _split_plain(block: Block, delimiter: str) -> Fields:
     return Fields(values, bounds, block.first + np.arange(len(bounds) - 1))
 
 
+def _split_either(block: Block, delimiter: str) -> Fields:
+    """Each line is judged alone, so that it reads the same in whichever file it is.
+
+    Quotes are text, unless they enclose all but the numbers, or a field that needs them.
+    """
+    field = rf'"(?:[^"\t]|"")*+"|[^"{delimiter}]*+'
+    well_formed = re.compile(rf"(?:{field})(?:{delimiter}(?:{field}))*+")
+    each_field = re.compile(rf"(?:^|{delimiter})({field})")
+    needs_quotes = re.compile(f'[",{delimiter}]')
+    values: list[str] = []
+    bounds, unquoted = [0], False
+    for line in block.lines():
+        row = line.split(delimiter)
+        if '"' in line and well_formed.fullmatch(line):
+            fields = each_field.findall(line)
+            inner = [text[1:-1] for text in fields if text.startswith('"')]
+            bare = [text for text in fields if text and not text.startswith('"')]
+            if any(map(needs_quotes.search, inner)) or (
+                len(inner) > 1 and all(map(NUMBER.fullmatch, bare))
+            ):
+                row = next(csv.reader([line], delimiter=delimiter))
+                unquoted = True
+        values += row
+        bounds.append(len(values))
+    trimmed = pc.ascii_trim(pa.array(values, TEXT), BLANKS)
+    return Fields(trimmed, np.array(bounds), block.first + np.arange(len(bounds) - 1), unquoted)
+
+
 def _split_quoted(file: str, block: Block, later: Iterator[Block], delimiter: str) -> Fields:
     """By the csv module, which unlike Arrow refuses a stray quote. A field may span blocks."""
     taken = 0
@@ -87,7 +121,6 @@ def _split_quoted(file: str, block: Block, later: Iterator[Block], delimiter: st
         taken += len(lines)
         return lines
 
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
     source = itertools.chain(lines_of(block), itertools.chain.from_iterable(map(lines_of, later)))
     reader = csv.reader(source, delimiter=delimiter, skipinitialspace=True, strict=True)
     values: list[str] = []

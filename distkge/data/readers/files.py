@@ -111,8 +111,12 @@ class File:
                         )
                     text += rest
                     data = (text if text.endswith("\n") else text + "\n").encode()
-                    if b"\0" in data and not allow_nul:  # UTF-16 or binary data
-                        raise UnicodeEncodeError(encoding, text, text.index("\0"), 0, "NUL")
+                    if b"\0" in data and not allow_nul:
+                        line += text.count("\n", 0, text.index("\0"))
+                        raise UserError(
+                            f"{self.name}, line {line}: a NUL character, which text does not have; "
+                            "remove it, or name the encoding, such as --encoding utf-16-le"
+                        )
                     yield Block(data, line)
                     line += int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
             except UnicodeError as error:

@@ -22,7 +22,8 @@ def read_jsonl(file: File, options: ImportOptions, tally: Tally) -> Iterator[Row
     keys: Keys = {}
     width = 0
     for block in file.blocks(options.encoding):
-        numbers, records, causes = [], [], {}
+        numbers: list[int] = []
+        records, causes = [], {}
         for number, line in enumerate(block.lines(), block.first):
             if not line.strip():
                 tally.skip("blank")
@@ -39,13 +40,12 @@ def read_jsonl(file: File, options: ImportOptions, tally: Tally) -> Iterator[Row
                 causes[len(numbers)] = cause
                 records.append([])
             numbers.append(number)
-        roles = keys or ["head", "relation", "tail"]
-        if not keys and causes:  # no line so far is sound, so there are no columns yet
-            if options.bad_lines == "error":
+        if not keys:  # no line so far is sound, so there are no columns yet
+            if causes and options.bad_lines == "error":
                 raise UserError(f"{file.name}, line {numbers[0]}: {causes[0]}; give JSON Lines")
             tally.skip("malformed", len(causes))
             continue
-        table = {role: [row[at] if row else "" for row in records] for at, role in enumerate(roles)}
+        table = {role: [row[at] if row else "" for row in records] for at, role in enumerate(keys)}
         rows = Rows.of(table, numbers, "line")
         rows.faults.append((np.isin(np.arange(len(numbers)), list(causes)), causes.__getitem__))
         yield rows
@@ -67,13 +67,13 @@ def _values(record: Any, keys: Keys, width: int, escapes: bool) -> list[str]:
     if not isinstance(record, list if by_index else dict) or (by_index and len(record) != width):
         raise ValueError(f"expected an array of {width} values" if by_index else "not an object")
     values = []
-    for role, key in keys.items():
-        value = record[key] if by_index else record.get(key)
+    for key in keys.values():
+        value = record[key] if isinstance(record, list) else record.get(key)
         if isinstance(value, bool):
             value = json.dumps(value)
         elif not isinstance(value, str):
             problem = "missing or null" if value is None else "not a string or a number"
-            raise ValueError(f"the {role} ({key!r}) is {problem}")
+            raise ValueError(f"the value of {key!r} is {problem}")
         elif escapes:
             value.encode()  # half a surrogate pair raises a ValueError
         values.append(value)

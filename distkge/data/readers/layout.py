@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from distkge.data.options import ImportOptions
 from distkge.data.readers import columns
-from distkge.data.readers.fields import Dialect
+from distkge.data.readers.fields import NUMBER, Dialect
 from distkge.data.readers.rows import TRIPLE
 from distkge.data.tally import Tally, shown
 from distkge.errors import UserError
@@ -15,7 +15,7 @@ DELIMITERS = "\t,;|"
 DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 MAX_TITLE_ROWS = 20
 QUOTED = re.compile(r'"(?:[^"]|"")*+"')
-NUMBER = re.compile(r"[-+]?[\d.]+")
+RELATION_WORDS = ("relation", "predicate", "relationship", "relationtype")
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,8 @@ def dialect_of(lines: list[str], options: ImportOptions) -> Dialect:
             raise UserError(
                 f"--delimiter takes one ASCII character, 'tab' or 'space', not {delimiter!r}"
             )
-    if options.quotes != "auto":
-        return Dialect(delimiter, options.quotes == "yes")
-    return Dialect(delimiter, delimiter not in "\t " or _quotes_enclose(lines, delimiter))
+    as_csv = options.quotes == "auto" and delimiter not in "\t "
+    return Dialect(delimiter, "yes" if as_csv else options.quotes)
 
 
 def _delimiter(lines: list[str]) -> str:
@@ -58,27 +57,21 @@ def _delimiter(lines: list[str]) -> str:
         return "\t"
     best = max(DELIMITERS, key=lambda mark: (fitting(mark), present(mark)))
     spaced = sum(len(QUOTED.sub("_", line).split()) >= 3 for line in lines)
-    punctuated = sum(re.search(f"[{DELIMITERS}] ", line) is not None for line in lines)
-    return " " if spaced > fitting(best) and 2 * punctuated < len(lines) else best
+    return " " if spaced > fitting(best) and 2 * present(best) <= len(lines) else best
 
 
-def _quotes_enclose(lines: list[str], delimiter: str) -> bool:
-    """Between tabs or spaces a quote is text, unless a CSV writer clearly put it there."""
-    lines = [line for line in lines if '"' in line]
-    field = rf'{QUOTED.pattern}|[^"{delimiter}]*+'
-    if not all(re.fullmatch(rf"(?:{field})(?:{delimiter}(?:{field}))*+ *", line) for line in lines):
-        return False
-    for line in lines:
-        inner = [found[1:-1] for found in QUOTED.findall(line)]
-        if len(inner) >= len(TRIPLE) or any(re.search(f'[",{delimiter}]', text) for text in inner):
-            return True
-    return False
-
-
-def layout_of(file: str, sample: list[list[str]], options: ImportOptions, tally: Tally) -> Layout:
+def layout_of(
+    file: str, sample: list[list[str]], dialect: Dialect, options: ImportOptions, tally: Tally
+) -> Layout:
     """`sample` is the first rows that are not blank."""
-    at = _header_row(file, sample, options, tally)
+    earlier = tally.headers.get(dialect.delimiter)
+    at = 0 if sample[0] == earlier else _header_row(file, sample, options, tally)
     header, start = (None, 0) if at is None else (sample[at], at + 1)
+    if header:
+        tally.headers[dialect.delimiter] = header
+    elif earlier and len(earlier) == len(sample[0]):
+        header = earlier  # a file that was cut into parts has its header only in the first
+        tally.note("Files with no header are read by the header of the file before them.")
     data = sample[start:]
     least = len(TRIPLE) + len(columns.requested(options).keys() - TRIPLE)
     if header is None:
@@ -114,32 +107,49 @@ def _header_row(
         return None
     wanted = columns.requested(options).values()
     names = [column for column in wanted if not columns.is_position(column)]
-    sizes = [sum(map(bool, row)) for row in sample]
-    usual = Counter(size for size in sizes if size >= len(TRIPLE)).most_common(1)
-    for at, row in enumerate(sample[:MAX_TITLE_ROWS]):
-        if names and all(columns.find(name, row) is not None for name in names):
+    top = sample[:MAX_TITLE_ROWS]
+    for at, row in enumerate(top):
+        if len(columns.known_roles(row)) == len(TRIPLE) or (
+            names and all(columns.find(name, row) is not None for name in names)
+        ):
+            _check_titles(file, sample, at, tally)
             return at
-        if len(columns.known_roles(row)) == len(TRIPLE):
-            return at
-        if usual and sizes[at] == usual[0][0]:
-            break  # a title is not as wide as the table
-    first = next((at for at, size in enumerate(sizes[:MAX_TITLE_ROWS]) if size >= len(TRIPLE)), 0)
+    first = next((at for at, row in enumerate(top) if sum(map(bool, row)) >= len(TRIPLE)), 0)
     if options.header == "yes":
         return first
     row, rest = sample[first], sample[first + 1 :]
     if names or not _stands_out(row, rest):
         return None
-    if len(columns.known_roles(row)) >= 2 or (
-        options.columns and _names_columns(row, rest, options)
-    ):
-        tally.note(f"{file}: its first row is taken as a header; if it is data, give --header no")
+    likely = _names_columns(row, rest, options)
+    worded = any(columns.plain(field) in RELATION_WORDS for field in row)
+    if len(columns.known_roles(row)) >= 2 or (rest and worded) or (likely and options.columns):
+        tally.note(f"{file}: {_quote(row)} is taken as a header; if it is data, give --header no")
         return first
-    if len(rest) >= 10 and _names_columns(row, rest, options):
+    if likely and len(rest) >= 10:
         tally.note(
-            f"Warning: {file}: its first row ({', '.join(map(shown, row[:5]))}) is read as a "
-            "triple; if it is a header, give --header yes"
+            f"Warning: {file}: {_quote(row)} is read as a triple; "
+            "if it is a header, give --header yes"
         )
     return None
+
+
+def _check_titles(file: str, sample: list[list[str]], header: int, tally: Tally) -> None:
+    """Rows above a header are titles. One as wide as the header might be a triple."""
+    for at, row in enumerate(sample[:header]):
+        if sum(map(bool, row)) >= sum(map(bool, sample[header])):
+            words = [field for field in row if not NUMBER.fullmatch(field)]
+            if not _stands_out(words, sample[at + 1 :]):
+                raise UserError(
+                    f"{file}: {_quote(sample[header])} looks like a header, but triples come "
+                    "before it; move it to the top, or give --header no if it is a triple too"
+                )
+            tally.note(
+                f"{file}: {_quote(row)} is taken as a title; if it is data, give --header no"
+            )
+
+
+def _quote(row: list[str]) -> str:
+    return f"the row ({', '.join(map(shown, row[:5]))})"
 
 
 def _stands_out(row: list[str], rest: list[list[str]]) -> bool:
@@ -151,7 +161,7 @@ def _stands_out(row: list[str], rest: list[list[str]]) -> bool:
 def _names_columns(row: list[str], rest: list[list[str]], options: ImportOptions) -> bool:
     """Whether a row has words above a column of numbers, or above relations that all repeat."""
     table = list(zip(*(other for other in rest if len(other) == len(row)), strict=True))
-    relation = int(columns.requested(options).get("relation", 2)) - 1
+    relation = int(columns.requested(options).get("relation", "2")) - 1
     return any(all(map(NUMBER.fullmatch, column)) for column in table) or (
         0 <= relation < len(table) and min(Counter(table[relation]).values()) > 1
     )

@@ -81,7 +81,7 @@ class OpenKEFile:
 def read_openke(part: OpenKEFile, options: ImportOptions, tally: Tally) -> Iterator[Rows]:
     blocks = _counted(part.file, options.encoding, tally)
     spaced = (Block(block.data.replace(b"\t", b" "), block.first) for block in blocks)
-    for fields in split(part.name, spaced, Dialect(" ", quoted=False)):
+    for fields in split(part.name, spaced, Dialect(" ", quotes="no")):
         rows = np.flatnonzero(fields.widths)
         tally.skip("blank", len(fields.lines) - len(rows))
         columns = {}

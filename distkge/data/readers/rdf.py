@@ -11,6 +11,7 @@ from distkge.data.readers.rows import BATCH_ROWS, TRIPLE, Rows
 from distkge.data.tally import Tally
 from distkge.errors import UserError
 
+BASE = "distkge-base:/"  # for relative IRIs in Turtle, and taken off again
 # The parser gives a random label to each blank node that Turtle writes as [] or in a list.
 RANDOM_LABEL = re.compile(r"[0-9a-f]{24,32}")
 
@@ -29,7 +30,7 @@ def read_rdf(file: File, options: ImportOptions, tally: Tally) -> Iterator[Rows]
     def name(term: Any) -> str:
         nonlocal scope
         if isinstance(term, rdf.NamedNode):
-            return term.value
+            return term.value.removeprefix(BASE)
         if kind == "turtle" and RANDOM_LABEL.fullmatch(term.value):
             scope = scope or file.checksum()[:12]
             return f"_:{scope}-{anonymous.setdefault(term.value, len(anonymous))}"
@@ -41,7 +42,7 @@ def read_rdf(file: File, options: ImportOptions, tally: Tally) -> Iterator[Rows]
         "turtle": rdf.RdfFormat.TURTLE,
     }[kind]
     if kind == "turtle":
-        statements = _whole(file, options, lambda source: rdf.parse(source, syntax))
+        statements = _whole(file, options, lambda source: rdf.parse(source, syntax, base_iri=BASE))
     else:
         statements = _by_line(file, options, tally, lambda source: rdf.parse(source, syntax))
     done = 0
@@ -53,7 +54,7 @@ def read_rdf(file: File, options: ImportOptions, tally: Tally) -> Iterator[Rows]
             elif isinstance(tail, rdf.Triple):
                 tally.skip("triple terms")
             else:
-                triples.append((name(quad.subject), quad.predicate.value, name(tail)))
+                triples.append((name(quad.subject), name(quad.predicate), name(tail)))
                 numbers.append(number)
         done += len(batch)
         if triples:

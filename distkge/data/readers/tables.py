@@ -46,12 +46,20 @@ class InMemory:
         for column in self.table.columns:
             for start in range(0, len(column), BATCH_ROWS):
                 try:
-                    text = column.slice(start, BATCH_ROWS).cast(TEXT).fill_null("")
+                    text = pa.concat_arrays(
+                        [*map(_as_text, column.slice(start, BATCH_ROWS).chunks)]
+                    )
                 except pa.ArrowException:
                     break  # such a column cannot be imported either
-                for buffer in string_buffers(text.combine_chunks()):
-                    digest.update(buffer)
+                for buffer in string_buffers(text.fill_null("")):
+                    digest.update(buffer.data)
         return digest.hexdigest()
+
+
+def _as_text(column: pa.Array) -> pa.Array:
+    if pa.types.is_dictionary(column.type) and pa.types.is_string_view(column.type.value_type):
+        return column.dictionary.cast(TEXT).take(column.indices)  # Arrow has no cast for Polars's
+    return column.cast(TEXT)
 
 
 def _table_of(rows: list) -> pa.Table:
@@ -120,7 +128,7 @@ def _rows(
 ) -> Iterator[Rows]:
     done = 0
     for batch in batches:
-        text = {role: batch.column(key).cast(TEXT) for role, key in keys.items()}
+        text = {role: _as_text(batch.column(key)) for role, key in keys.items()}
         for column in text.values():
             column.validate(full=True)  # Parquet readers take UTF-8 on trust
         if assumed and not done:
