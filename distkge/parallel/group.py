@@ -10,9 +10,11 @@ import torch.distributed as dist
 from torch import Tensor
 
 from distkge.errors import EXPECTED, decode, encode
+from distkge.parallel.sockets import Sockets
 
 T = TypeVar("T")
 CPU = torch.device("cpu")
+FEW = 1024  # values, that are cheaper to send to everyone than to reduce
 
 
 class Group:
@@ -35,6 +37,7 @@ class Group:
         self.device, self.rank, self.size = device, rank, size
         self.local_size = local_size  # the ranks on this machine
         self.bytes_sent = 0  # by `exchange`, to other ranks
+        self.sockets: Sockets | None = None  # in place of gloo, within one machine
         self._gloo, self._nccl = gloo, nccl
         self._patient = patient  # a gloo group that does not time out, to wait for long work
 
@@ -60,12 +63,16 @@ class Group:
         backend, device = self._route(sent)
         sent = sent.to(device).contiguous()
         landing = received if received.device == device else torch.empty_like(received, device=CPU)
-        work: Any = dist.all_to_all_single(
-            landing, sent, list(received_rows), list(sent_rows), group=backend, async_op=True
-        )
+        if self.sockets and backend is self._gloo:
+            finish = self.sockets.exchange(sent, list(sent_rows), landing, list(received_rows))
+        else:
+            work: Any = dist.all_to_all_single(
+                landing, sent, list(received_rows), list(sent_rows), group=backend, async_op=True
+            )
+            finish = work.wait
 
         def wait() -> None:
-            work.wait()
+            finish()
             if landing is not received:
                 received.copy_(landing)
 
@@ -109,6 +116,9 @@ class Group:
     def _reduce(self, values: Tensor, operation: Any) -> Tensor:
         if self._gloo is None:
             return values
+        if self.sockets and values.is_cpu and values.numel() <= FEW:
+            everyone = self.transpose(values.expand(self.size, *values.shape))
+            return everyone.sum(0) if operation == dist.ReduceOp.SUM else everyone.amax(0)
         backend, device = self._route(values)
         result = values.to(device, copy=True)
         dist.all_reduce(result, operation, group=backend)

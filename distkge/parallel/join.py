@@ -3,10 +3,11 @@
 import json
 import os
 import socket
+import tempfile
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from datetime import timedelta
 from typing import Any
 
@@ -18,6 +19,7 @@ from distkge.machine import cores
 from distkge.options import JobOptions
 from distkge.parallel.group import CPU, Group
 from distkge.parallel.launch import STORE_FILE, is_launched
+from distkge.parallel.sockets import Sockets, connect
 from distkge.parallel.watch import Watch
 
 STEP_TIMEOUT = timedelta(minutes=30)  # for a peer that is alive but stuck
@@ -75,10 +77,26 @@ def _connect(
         distinct = card is not None and len(set(cards)) == size  # NCCL refuses a shared GPU
         nccl = dist.new_group(backend="nccl", timeout=STEP_TIMEOUT) if distinct else None
         group = Group(device, rank, size, local_size, gloo, nccl, patient)
-        yield group
-        group.gather(None)  # no rank leaves while another still needs it
+        with _sockets(group):
+            yield group
+            group.gather(None)  # no rank leaves while another still needs it
     for backend in [None] if ours else filter(None, (gloo, patient, nccl)):
         dist.destroy_process_group(backend)
+
+
+@contextmanager
+def _sockets(group: Group) -> Iterator[None]:
+    if set(group.gather(group.local_size)) != {group.size}:
+        yield
+        return
+    parent = "/tmp" if len(tempfile.gettempdir()) > 60 else None  # a socket's path must be short
+    with tempfile.TemporaryDirectory(prefix="distkge-", dir=parent) as mine:
+        links = connect(group.gather(mine)[0], group.rank, group.size, lambda: group.gather(None))
+        group.gather(None)
+    spin = group.size * torch.get_num_threads() <= cores()
+    group.sockets = Sockets(group.rank, links, spin, STEP_TIMEOUT.total_seconds())
+    with closing(group.sockets):
+        yield
 
 
 def _fresh_store(rank: int, size: int) -> Any:

@@ -56,7 +56,7 @@ def _start(folder: Path, rank: int, workers: int) -> subprocess.Popen:
         "PYTHONPATH": os.pathsep.join(sys.path),
     }
     # In a session of its own, a worker gets Ctrl-C once, from us.
-    command = [sys.executable, "-P", "-m", __name__, str(folder)]
+    command = [sys.executable, "-P", "-c", f"import {__name__} as m; m.work()", str(folder)]
     return subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, start_new_session=True)
 
 
@@ -91,12 +91,15 @@ def _result(outcomes: list[Any], codes: list[int | None]) -> Any:
     return reported["result"]
 
 
-def _work(folder: Path) -> int:
+def work() -> None:
+    """The main function of a worker."""
+
     def leave_with_parent() -> None:
         os.read(sys.stdin.fileno(), 1)
         os._exit(1)
 
     threading.Thread(target=leave_with_parent, daemon=True).start()
+    folder = Path(sys.argv[1])
     function, arguments = json.loads((folder / "call").read_text())
     module, name = function.split(":")
     try:
@@ -106,8 +109,4 @@ def _work(folder: Path) -> int:
     except EXPECTED as error:
         outcome = encode(error)
     (folder / os.environ["RANK"]).write_text(json.dumps(outcome))
-    return int(outcome[0] != "result")
-
-
-if __name__ == "__main__":
-    sys.exit(_work(Path(sys.argv[1])))
+    sys.exit(outcome[0] != "result")
