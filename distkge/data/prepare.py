@@ -1,9 +1,6 @@
 """Imports users' triples as a dataset. docs/data.md is the manual."""
 
-import dataclasses
-import hashlib
-import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -14,13 +11,14 @@ from filelock import FileLock, Timeout
 
 from distkge.console import progress, say
 from distkge.data.dataset import MANIFEST, SPLITS, Dataset
+from distkge.data.fingerprint import fingerprint_of, fingerprinting
 from distkge.data.options import ImportOptions
 from distkge.data.pipeline.naming import number
 from distkge.data.pipeline.output import Output
 from distkge.data.pipeline.spill import Workspace
 from distkge.data.pipeline.splitting import Splitter
 from distkge.data.readers import read
-from distkge.data.readers.rows import Part, is_weighted
+from distkge.data.readers.rows import is_weighted
 from distkge.data.sources import Parts, find_parts
 from distkge.data.tally import Tally
 from distkge.data.writer import DatasetWriter, remove_unfinished
@@ -39,12 +37,14 @@ def prepare(source: Any, out: PathLike | Location, options: ImportOptions | None
         to_fill = _splits_to_fill(parts, options)
         try:
             claim(folder, "dataset")
-            fingerprint = _fingerprint(parts, options)
             with _locked(folder):
                 if (folder / MANIFEST).exists():
-                    return _finished(folder, fingerprint)
+                    return _finished(folder, fingerprint_of(parts, options))
                 remove_unfinished(folder)
-                with Workspace(memory, folder.path if folder.is_local else None) as space:
+                with (
+                    fingerprinting(parts, options) as fingerprint,
+                    Workspace(memory, folder.path if folder.is_local else None) as space,
+                ):
                     return _import(parts, to_fill, options, space, folder, fingerprint)
         except Timeout:
             raise UserError(f"another import is writing to {folder}; wait for it") from None
@@ -56,25 +56,7 @@ def input_fingerprint(source: Any, options: ImportOptions | None = None) -> str:
     """A checksum of the input's content, and of the options that affect the dataset."""
     options = options or ImportOptions()
     with find_parts(source, options) as parts:
-        return _fingerprint(parts, options)
-
-
-def _fingerprint(parts: Parts, options: ImportOptions) -> str:
-    # Defaults are left out, so that a new option does not make every input look changed.
-    chosen = {
-        field.name: getattr(options, field.name)
-        for field in dataclasses.fields(options)
-        if getattr(options, field.name) != field.default
-        and field.name not in ("memory", "valid", "test")
-    }
-    with progress("Checking input", sum(map(len, parts.values())), "files") as bar:
-
-        def checksum(part: Part) -> str:
-            bar.update()
-            return part.checksum()
-
-        content = {split: sorted(map(checksum, files)) for split, files in parts.items()}
-    return hashlib.sha256(json.dumps([chosen, content], sort_keys=True).encode()).hexdigest()
+        return fingerprint_of(parts, options)
 
 
 def _locked(folder: Location) -> AbstractContextManager:
@@ -107,7 +89,7 @@ def _import(
     options: ImportOptions,
     space: Workspace,
     folder: Location,
-    fingerprint: str,
+    fingerprint: Callable[[], str],
 ) -> Dataset:
     tally = Tally()
     graph = number(_triples(parts, options, tally), space)
@@ -119,7 +101,7 @@ def _import(
     writer.entities(output.entities())
     dataset = writer.finish(
         output.relations(),
-        input=fingerprint,
+        input=fingerprint(),
         types=output.types,
         target_relations=output.target_relations(),
         counts=tally.counts(int(splits.sizes.sum())),

@@ -81,9 +81,9 @@ class File:
             raise UserError(f"{self.name} is {UNREAD[self.suffix]}")
         return options.input_format or FORMATS.get(self.suffix, "text")
 
-    def checksum(self) -> str:
-        with reporting(self.name):
-            return self.place.describe()["sha256"]
+    def content(self) -> Iterator[bytes]:
+        with reporting(self.name), self.place.open() as file:
+            yield from iter(lambda: file.read(1 << 20), b"")
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:

@@ -74,8 +74,9 @@ class OpenKEFile:
     def name(self) -> str:
         return self.file.name
 
-    def checksum(self) -> str:
-        return "".join(f.checksum() for f in (self.file, self.entities.file, self.relations.file))
+    def content(self) -> Iterator[bytes]:
+        for file in (self.file, self.entities.file, self.relations.file):
+            yield from file.content()
 
 
 def read_openke(part: OpenKEFile, options: ImportOptions, tally: Tally) -> Iterator[Rows]:

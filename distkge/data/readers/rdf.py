@@ -32,7 +32,7 @@ def read_rdf(file: File, options: ImportOptions, tally: Tally) -> Iterator[Rows]
         if isinstance(term, rdf.NamedNode):
             return term.value.removeprefix(BASE)
         if kind == "turtle" and RANDOM_LABEL.fullmatch(term.value):
-            scope = scope or file.checksum()[:12]
+            scope = scope or file.place.describe()["sha256"][:12]
             return f"_:{scope}-{anonymous.setdefault(term.value, len(anonymous))}"
         return f"_:{term.value}"
 

@@ -1,6 +1,6 @@
 """What every reader yields, and the checks that all formats share."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -29,7 +29,8 @@ class Part(Protocol):
     @property
     def name(self) -> str: ...
 
-    def checksum(self) -> str: ...
+    def content(self) -> Iterator[bytes]:
+        """What its checksum is taken of."""
 
 
 @dataclass

@@ -1,6 +1,5 @@
 """Parquet files, and the tables, frames and lists that Python callers pass."""
 
-import hashlib
 import numbers
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -40,9 +39,9 @@ class InMemory:
             )
         return cls(_table_of(list(source)))
 
-    def checksum(self) -> str:
-        """Of the values as text, which is the same however the table is laid out in memory."""
-        digest = hashlib.sha256(repr(self.table.column_names).encode())
+    def content(self) -> Iterator[bytes]:
+        """The values as text, which is the same however the table is laid out in memory."""
+        yield repr(self.table.column_names).encode()
         for column in self.table.columns:
             for start in range(0, len(column), BATCH_ROWS):
                 try:
@@ -51,9 +50,7 @@ class InMemory:
                     )
                 except pa.ArrowException:
                     break  # such a column cannot be imported either
-                for buffer in string_buffers(text.fill_null("")):
-                    digest.update(buffer.data)
-        return digest.hexdigest()
+                yield from map(np.ndarray.tobytes, string_buffers(text.fill_null("")))
 
 
 def _as_text(column: pa.Array) -> pa.Array:
