@@ -77,12 +77,7 @@ def gather_options(
 
 def fit(data: Any, out: PathLike, values: Mapping[str, Any]) -> None:
     """Train here, as a rank of a job or alone; or on workers that are started for it."""
-    values = dict(values)
-    model = values.pop("model", None)
-    given, for_job, for_import = split_options(values, TrainOptions, JobOptions, ImportOptions)
-    job, importing = JobOptions(**for_job), ImportOptions(**for_import)
-    if job.memory:
-        parse_size(job.memory)
+    model, given, job, importing = _sorted(values)
     if needs_launch(job):
         with tempfile.TemporaryDirectory(prefix="distkge-") as folder:
             data, values = _portable(data, values, importing, folder)
@@ -99,6 +94,30 @@ def fit(data: Any, out: PathLike, values: Mapping[str, Any]) -> None:
     run_job(Request(data, Location.of(out), kind, given, job, importing))
 
 
+def bench(dataset: PathLike, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Time training on a prepared dataset."""
+    model, given, job, _ = _sorted(values)
+    if needs_launch(job):
+        return launch(f"{__name__}:bench", {"dataset": dataset, "values": values}, job.workers or 1)
+    from distkge.data.dataset import Dataset
+    from distkge.models.registry import find_model
+    from distkge.parallel.join import join
+    from distkge.training.bench import measure
+
+    kind = find_model(model or TrainOptions().model)
+    with join(job) as group:
+        return measure(Dataset(dataset), kind, given, job, group)
+
+
+def _sorted(values: Mapping[str, Any]) -> tuple[Any, dict[str, Any], JobOptions, ImportOptions]:
+    """The model, the other TrainOptions that were given, and the rest."""
+    rest = {name: value for name, value in values.items() if name != "model"}
+    given, for_job, for_import = split_options(rest, TrainOptions, JobOptions, ImportOptions)
+    if "memory" in for_job:
+        parse_size(for_job["memory"])
+    return values.get("model"), given, JobOptions(**for_job), ImportOptions(**for_import)
+
+
 def needs_launch(job: JobOptions) -> bool:
     """Whether `--workers` asks for processes that are not there yet."""
     if is_launched() and job.workers not in (None, int(os.environ["WORLD_SIZE"])):
@@ -107,8 +126,8 @@ def needs_launch(job: JobOptions) -> bool:
 
 
 def _portable(
-    data: Any, values: dict[str, Any], importing: ImportOptions, folder: str
-) -> tuple[PathLike, dict[str, Any]]:
+    data: Any, values: Mapping[str, Any], importing: ImportOptions, folder: str
+) -> tuple[PathLike, Mapping[str, Any]]:
     """Data that other processes can open, with the options that still apply to it."""
     if isinstance(data, str | os.PathLike):
         return data, values

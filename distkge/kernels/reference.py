@@ -15,6 +15,8 @@ ADAGRAD_EPSILON = 1e-10
 ADAM_EPSILON = 1e-8
 ADAM_BETAS = (0.9, 0.999)
 
+Parts = list[tuple[Tensor, Tensor]]  # int32 rows [n] with their gradients [n, width], in pieces
+
 
 class Comparator(StrEnum):
     """How a query meets a candidate: by a dot product, or by one of three distances."""
@@ -88,19 +90,27 @@ def state_width(optimizer: str, width: int) -> int:
     return {"sgd": 0, "row-adagrad": 1, "adagrad": width, "adam": 2 * width}[optimizer]
 
 
+def joined(parts: Parts) -> tuple[Tensor, Tensor]:
+    if len(parts) == 1:
+        return parts[0]
+    rows, gradients = zip(*parts, strict=True)
+    return torch.cat(rows), torch.cat(gradients)
+
+
 def update_rows(
     optimizer: str,
     table: Tensor,
     state: Tensor,
-    rows: Tensor,
-    gradients: Tensor,
+    parts: Parts,
     rate: float,
     slots: Tensor,
 ) -> None:
     """Sum the gradients of each row, then step in place. Rows outside the table are skipped.
 
-    Adam's bias correction is part of `rate`. `slots` is the kernels' scratch, an int32 a row.
+    Adam's bias correction is part of `rate`. `slots` is the kernels' scratch, an int32 a row; they
+    may also overwrite the gradients that they use.
     """
+    rows, gradients = joined(parts)
     inside = (rows >= 0) & (rows < len(table))
     rows, slots = rows[inside].long().unique(return_inverse=True)
     step = gradients.new_zeros(len(rows), table.shape[1]).index_add_(0, slots, gradients[inside])

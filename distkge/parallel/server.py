@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from distkge.kernels.reference import Parts
 from distkge.parallel.group import Group
 from distkge.parallel.table import Table
 
@@ -70,44 +71,36 @@ class Server:
             if self._delay:
                 self._inbox(len(landing)).copy_(landing)
 
-    def push(self, step: int, rows: Tensor, gradients: Tensor) -> None:
+    def push(self, step: int, parts: Parts) -> None:
         """Start returning the gradients of the inbox's rows, each summed over its uses."""
         if self._steps:
             asked, served, served_rows = self._steps[step]
-            sums = gradients.new_zeros(sum(asked), self.table.width)
-            stateless = sums.new_empty(len(sums), 0)
-            self._update("sgd", sums, stateless, rows - self._owned, gradients, -1.0)
-            returned = gradients.new_empty(sum(served), self.table.width)
+            sums = self.table.values.new_zeros(sum(asked), self.table.width)
+            in_inbox = [(rows - self._owned, gradients) for rows, gradients in parts]
+            self._update("sgd", sums, sums.new_empty(len(sums), 0), in_inbox, -1.0)
+            returned = sums.new_empty(sum(served), self.table.width)
             wait = self._group.exchange(sums, asked, returned, served)
             self._pushes.append((wait, served_rows, returned))
 
-    def collect(self, rows: Tensor, gradients: Tensor, last: bool) -> tuple[Tensor, Tensor]:
+    def collect(self, parts: Parts, last: bool) -> Parts:
         """Our own gradients and those returned. A block's last step leaves none under way."""
-        parts = [(rows, gradients)]
+        parts = list(parts)
         while len(self._pushes) > (0 if last else self._delay):
             wait, served_rows, returned = self._pushes.popleft()
             wait()
             parts.append((served_rows, returned))
-        return joined(parts)
+        return parts
 
-    def update(self, rows: Tensor, gradients: Tensor, rate: float) -> None:
+    def update(self, parts: Parts, rate: float) -> None:
         values = self.table.values[: self._owned]
-        self._update(self._optimizer, values, self.table.state, rows, gradients, rate)
+        self._update(self._optimizer, values, self.table.state, parts, rate)
 
-    def _update(self, optimizer: str, values: Tensor, *arguments: Tensor | float) -> None:
+    def _update(self, optimizer: str, values: Tensor, *arguments: Tensor | Parts | float) -> None:
         if len(values):
             self._kernels.update_rows(optimizer, values, *arguments, self._slots[: len(values)])
 
     def _inbox(self, count: int) -> Tensor:
         return self.table.values[self._owned : self._owned + count]
-
-
-def joined(parts: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
-    """Several lists of rows with their gradients, as one."""
-    if len(parts) == 1:
-        return parts[0]
-    rows, gradients = zip(*parts, strict=True)
-    return torch.cat(rows), torch.cat(gradients)
 
 
 def _regroup(values: np.ndarray, counts: np.ndarray) -> np.ndarray:

@@ -65,8 +65,12 @@ class Contest:
         )
 
 
-def logsumexp_over_all(contest: Contest, rows: Tensor, ids: Tensor, group: Group) -> Tensor:
-    """Collective: every worker scores all workers' queries against the rows that it holds."""
+def logsumexp_over_all(contest: Contest, ids: Tensor, group: Group) -> Tensor:
+    """Collective: every worker scores all workers' queries against the rows that it holds.
+
+    Those rows are the contest's candidates, as [n, dim].
+    """
+    rows = contest.candidates
 
     def spread(values: Tensor) -> Tensor:
         """All workers' tiles, as one chunk with one side."""

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, dropout
 
-from distkge.kernels.reference import paired
 from distkge.models import Model
 from distkge.models.losses import LOSSES
 from distkge.options import TrainOptions
@@ -16,6 +15,8 @@ from distkge.parallel.group import Group
 from distkge.sampling.batches import Batch
 from distkge.sampling.shape import Shape
 from distkge.training.contest import Contest, logsumexp_over_all
+
+FUSED_SCORES = 1 << 21  # of a chunk
 
 
 @dataclass
@@ -29,38 +30,61 @@ class Objective:
     edges: int
 
     def __call__(self, batch: Batch, rows: dict[str, Tensor], resident_ids: Tensor) -> Tensor:
-        """`rows` has the batch's entities and relations; and all relations, or all of this
-        worker's entities, if the objective takes them.
+        """`rows` has the batch's anchors and relations; its negatives, or else all the resident
+        entities; and all relations, if they are predicted.
         """
         model, options, shape = self.model, self.options, self.shape
         sizes, tiles = [shape.chunk_size, shape.negatives], (shape.tiles, shape.tile_size)
-        entities, relations = rows["entities"], rows["relations"][:, :, :, None]
+        anchors, relations = rows["anchors"].unflatten(2, tiles), rows["relations"][:, :, :, None]
+        negatives = rows["negatives" if shape.negatives else "resident"]
         if options.dropout:
-            entities = dropout(entities, options.dropout)
+            anchors, negatives = (dropout(x, options.dropout) for x in (anchors, negatives))
             if model.regularizes_relations:
                 relations = dropout(relations, options.dropout)
-        anchors, negatives = entities.split(sizes, 2)
-        anchors = anchors.unflatten(2, tiles)
         anchor_ids, negative_ids = batch.entity_ids.split(sizes, 2)
         relations, random_relations = (
             relations.chunk(2, 2) if shape.with_cells else (relations, None)
         )
 
-        queries, targets = self.queries(anchors, relations), anchors.flip(1)
-        compared = paired(queries, model.transform(targets, relations), model.comparator)
-        contest = Contest(
-            *(model, self.kernels, queries, relations, anchor_ids.flip(1)),
-            *(negatives, negative_ids, batch.known, batch.log_weights),
-        )
-        rivals = _Rivals(self, contest, random_relations, rows.get("resident"), resident_ids)
-        losses = LOSSES[options.loss](model.score(compared).flatten(2), rivals, options)
+        queries = self.queries(anchors, relations)
+        total, terms = torch.zeros((), device=queries.device), []
+        if self._fuses(batch):
+            chunks = queries.flatten(2, 3), anchors.flatten(2, 3), negatives
+            total = self.kernels.dot_softmax(*chunks, batch.entity_ids, batch.weights, self.shift)
+        else:
+            targets = model.transform(anchors.flip(1), relations)
+            positive = model.score(self.kernels.paired(queries, targets, model.comparator))
+            contest = Contest(
+                *(model, self.kernels, queries, relations, anchor_ids.flip(1)),
+                *(negatives, negative_ids, batch.known, batch.log_weights),
+            )
+            rivals = _Rivals(self, contest, random_relations, resident_ids)
+            terms.append(LOSSES[options.loss](positive.flatten(2), rivals, options))
         if options.regularization:
             penalties = self._penalties(anchors, relations, queries).flatten(2)
-            losses = losses + options.regularization * penalties
+            terms.append(options.regularization * penalties)
         if options.relation_prediction:
-            misses = self._relation_losses(anchors, targets, rows["all_relations"], batch)
-            losses = losses + options.relation_prediction * misses
-        return (losses * batch.weights[:, None]).sum()
+            misses = self._relation_losses(anchors, rows["all_relations"], batch)
+            terms.append(options.relation_prediction * misses)
+        for term in terms:  # one that is the same on both sides comes once, and counts twice
+            total = total + (term * batch.weights[:, None]).sum() * (2 // term.shape[1])
+        return total
+
+    @property
+    def shift(self) -> float:
+        """The log of what a sampled softmax multiplies its negatives by."""
+        return math.log(self.entities / self.shape.negatives) if self.options.correction else 0.0
+
+    def _fuses(self, batch: Batch) -> bool:
+        """Whether the CPU's one kernel for the commonest objective applies, and fills the cores."""
+        return (
+            hasattr(self.kernels, "dot_softmax")
+            and self.options.loss == "softmax"
+            and not (self.model.is_distance or self.model.transforms)
+            and batch.known is batch.log_weights is None
+            and 0 < self.shape.negatives * self.shape.chunk_size <= FUSED_SCORES
+            and torch.get_num_threads() <= 2 * len(batch.weights)
+        )
 
     def queries(self, anchors: Tensor, relations: Tensor) -> Tensor:
         """Side 0 asks for tails, and side 1 for heads."""
@@ -85,13 +109,11 @@ class Objective:
             return total + size(queries)
         return total + size(relations) if model.regularizes_relations else total
 
-    def _relation_losses(
-        self, anchors: Tensor, targets: Tensor, relations: Tensor, batch: Batch
-    ) -> Tensor:
+    def _relation_losses(self, anchors: Tensor, relations: Tensor, batch: Batch) -> Tensor:
         """A softmax over all relations, given the two entities."""
         shape, model = self.shape, self.model
         sides = slice(shape.directions)
-        queries = model.relation_query(anchors[:, sides], targets[:, sides]).flatten(0, 3)
+        queries = model.relation_query(anchors[:, sides], anchors.flip(1)[:, sides]).flatten(0, 3)
         compared = self.kernels.pairwise(queries[None], relations[None], model.comparator)[0]
         labels = batch.relation_ids[: math.prod(shape.relation_ids)].view(shape.relation_ids)
         labels = labels[:, :, : shape.tiles].repeat_interleave(shape.tile_size, 2)
@@ -107,7 +129,6 @@ class _Rivals:
     objective: Objective
     contest: Contest
     random_relations: Tensor | None
-    resident: Tensor | None
     resident_ids: Tensor
 
     def scores(self) -> Tensor:
@@ -115,14 +136,9 @@ class _Rivals:
 
     def log_total(self) -> Tensor:
         objective = self.objective
-        if self.resident is not None:
-            return logsumexp_over_all(
-                self.contest, self.resident, self.resident_ids, objective.group
-            )
-        scale = (
-            objective.entities / objective.shape.negatives if objective.options.correction else 1
-        )
-        return self.contest.logsumexp() + math.log(scale)
+        if not objective.shape.negatives:
+            return logsumexp_over_all(self.contest, self.resident_ids, objective.group)
+        return self.contest.logsumexp() + objective.shift
 
     def squares(self) -> Tensor:
         """Uniform cells: a random relation, and the two sides' negatives as heads and as tails."""

@@ -7,9 +7,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from distkge.kernels.reference import Parts, joined
 from distkge.models import Model
 from distkge.parallel.rows import cut
-from distkge.parallel.server import joined
 from distkge.parallel.table import Table
 from distkge.sampling.batches import Batch
 from distkge.sampling.shape import Shape
@@ -17,8 +17,7 @@ from distkge.training.objective import Objective
 
 CPU_SLICE_FLOATS = 1 << 20  # a CPU takes a batch a few chunks at a time, to stay in its caches
 
-# The loss, then (rows, gradients) for the entities and for the relations.
-Gradients = tuple[Tensor, tuple[Tensor, Tensor], tuple[Tensor, Tensor]]
+Gradients = tuple[Tensor, Parts, Parts]  # the loss, and those of the entities and the relations
 
 
 def slice_chunks(shape: Shape, model: Model, device: str) -> int:
@@ -46,22 +45,17 @@ class Step:
         # For a softmax over all entities: the rows that this worker holds, and their ids.
         self._resident_rows = torch.arange(resident, dtype=torch.int32, device=device)
         self.resident_ids = torch.empty_like(self._resident_rows)
+        self.frozen: dict[Table, Tensor] = {}  # true for the ids that must not change
         chunks = slice_chunks(shape, objective.model, device.type)
         self._slices = [slice(part.start, part.stop) for part in cut(range(shape.chunks), chunks)]
 
     def __call__(self, batch: Batch) -> Gradients:
-        split = math.prod(self._shape.relation_ids)
-        of_tiles = batch.relation_rows[:split].view(self._shape.relation_ids)
         losses = []
-        found: dict[Table, list] = {self._entities: [], self._relations: []}
+        found: dict[Table, Parts] = {self._entities: [], self._relations: []}
         for chunks in self._slices:
-            wanted = {
-                "entities": (self._entities, batch.entity_rows[chunks]),
-                "relations": (self._relations, of_tiles[chunks]),
-                "all_relations": (self._relations, batch.relation_rows[split:]),
-                "resident": (self._entities, self._resident_rows),
-            }
-            wanted = {name: (table, at) for name, (table, at) in wanted.items() if len(at)}
+            wanted = self._wanted(
+                batch.entity_rows, batch.relation_rows, self._resident_rows, chunks
+            )
             rows = {
                 name: self._gather(table.values, at).requires_grad_()
                 for name, (table, at) in wanted.items()
@@ -69,13 +63,32 @@ class Step:
             loss = self._objective(_sliced(batch, chunks), rows, self.resident_ids)
             gradients = torch.autograd.grad(loss, list(rows.values()))
             losses.append(loss.detach())
+            if self.frozen:  # with no gradient ever, no optimizer moves a row
+                ids = self._wanted(batch.entity_ids, batch.relation_ids, self.resident_ids, chunks)
+                marks = (self.frozen[table][at][..., None] for table, at in ids.values())
+                gradients = tuple(
+                    g.masked_fill(m, 0) for g, m in zip(gradients, marks, strict=True)
+                )
             for (table, at), gradient in zip(wanted.values(), gradients, strict=True):
                 found[table].append((at.flatten(), gradient.reshape(-1, table.width).contiguous()))
-        return (
-            torch.stack(losses).sum(),
-            joined(found[self._entities]),
-            joined(found[self._relations]),
-        )
+        return torch.stack(losses).sum(), found[self._entities], found[self._relations]
+
+    def _wanted(
+        self, entities: Tensor, relations: Tensor, resident: Tensor, chunks: slice
+    ) -> dict[str, tuple[Table, Tensor]]:
+        """The objective's inputs, from a batch's rows or from its ids."""
+        edges, split = self._shape.chunk_size, math.prod(self._shape.relation_ids)
+        wanted = {
+            "anchors": (self._entities, entities[chunks, :, :edges]),
+            "negatives": (self._entities, entities[chunks, :, edges:]),
+            "resident": (self._entities, resident),
+            "relations": (
+                self._relations,
+                relations[:split].view(self._shape.relation_ids)[chunks],
+            ),
+            "all_relations": (self._relations, relations[split:]),
+        }
+        return {name: (table, at) for name, (table, at) in wanted.items() if at.numel()}
 
 
 def _gather(values: Tensor, rows: Tensor) -> Tensor:
@@ -113,5 +126,6 @@ class Replayed:
         graph = torch.cuda.CUDAGraph()
         # Sampler threads pin memory meanwhile, which the default mode would not allow.
         with torch.cuda.graph(graph, capture_error_mode="thread_local"):
-            self._outputs: Gradients = self._step(self._inputs)
+            loss, entities, relations = self._step(self._inputs)
+            self._outputs: Gradients = loss, [joined(entities)], [joined(relations)]
         return graph

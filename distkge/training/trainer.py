@@ -43,7 +43,6 @@ class Trainer:
     ) -> None:
         self.options, self.group, self.plan = options, group, plan
         self.updates = 0  # optimizer steps so far
-        self.frozen: list[Tensor] = []  # for each table, true for the ids that must not change
         self._cleanup = ExitStack()
         feed, device, parking = plan.feed, group.device, None
         if feed.entities.visitors:
@@ -94,6 +93,10 @@ class Trainer:
         with self.group.together():
             self.entities.fill(stage.round.holdings, sources["entities"])
             self.relations.fill(self.relations.holdings, sources["relations"])
+
+    def freeze(self, marks: dict[str, Tensor]) -> None:
+        """Keep the rows of each table whose ids are marked as they are."""
+        self._eager.frozen = {self.tables[k]: v.to(self.group.device) for k, v in marks.items()}
 
     def blocks(self, epoch: int, window: int = 0, step: int = 0) -> Iterator[Block]:
         with closing(self.sampler.blocks(epoch, window, step)) as blocks:  # type: ignore[type-var]
@@ -151,15 +154,13 @@ class Trainer:
             self.entities.advance()
         with self.stopwatch("compute"):
             loss, *found = self._step(batch)
-            if self.frozen:
-                self._freeze(batch, found[0][1], found[1][1])
         with self.stopwatch("exchange"):
-            for server, (rows, gradients) in zip(self._servers, found, strict=True):
-                server.push(step, rows, gradients)
-            updates = [s.collect(*own, last) for s, own in zip(self._servers, found, strict=True)]
+            for server, parts in zip(self._servers, found, strict=True):
+                server.push(step, parts)
+            found = [s.collect(own, last) for s, own in zip(self._servers, found, strict=True)]
         with self.stopwatch("compute"):
-            for server, update, rate in zip(self._servers, updates, rates, strict=True):
-                server.update(*update, rate)
+            for server, parts, rate in zip(self._servers, found, rates, strict=True):
+                server.update(parts, rate)
         return loss
 
     def _hold(self, epoch: int, block: Block) -> None:
@@ -170,12 +171,6 @@ class Trainer:
                 self.entities.prefetch(block.upcoming.round, block.upcoming.directory)
             if not self.plan.feed.shape.negatives:
                 self._eager.resident_ids.copy_(self.entities.resident_ids())
-
-    def _freeze(self, batch: Batch, *gradients: Tensor) -> None:
-        """With no gradient ever, no optimizer moves a row."""
-        ids = torch.cat([batch.entity_ids.flatten(), self._eager.resident_ids]), batch.relation_ids
-        for frozen, these, gradient in zip(self.frozen, ids, gradients, strict=True):
-            gradient.masked_fill_(frozen[these][:, None], 0)
 
     def _rates(self, epochs_done: float) -> list[float]:
         options = self.options

@@ -18,6 +18,7 @@ from distkge.kernels.cpu.threads import launch
 from distkge.kernels.reference import TINY, Comparator
 
 SPAN = 64 * ROWS  # the rows of one task
+PLUS, MINUS = torch.tensor([1.0, -1.0], dtype=torch.float32, device="cpu")
 DOT, L1, L2, MODULI = range(4)
 CODES = dict(zip(Comparator, (DOT, L1, L2, MODULI), strict=True))
 
@@ -30,18 +31,22 @@ def _tasks(groups: int, height: int, width: int) -> tuple[int, int, int]:
 
 @inline
 def _panel(matrix: np.ndarray, j: int) -> np.ndarray:
-    """LANES columns of a matrix from the jth, padded with zeros and aligned to a cache line."""
-    depth, width = matrix.shape[0], min(LANES, matrix.shape[1] - j)
-    space = np.empty(depth * LANES + 16, np.float32)
+    """LANES columns of a matrix from the jth, aligned to a cache line.
+
+    The matrix is contiguous along one of its axes. Columns past its end are filler.
+    """
+    depth = len(matrix)
+    room = -(-depth // LANES) * LANES
+    space = np.empty(room * LANES + 16, np.float32)
     skip = -np.intp(space.ctypes.data) % 64 // 4
-    panel = space[skip : skip + depth * LANES].reshape(depth, LANES)
-    source = matrix[:, j:]
-    for x in range(depth):
-        for lane in range(width):
-            panel[x, lane] = source[x, lane]
-        for lane in range(width, LANES):
-            panel[x, lane] = 0
-    return panel
+    panel = space[skip : skip + room * LANES].reshape(room, LANES)
+    if matrix.strides[1] == 4:
+        for x in range(0, depth, ROWS):
+            simd.store(panel, x, 0, simd.load(matrix, x, j))
+    else:
+        for x in range(0, depth, LANES):
+            simd.transpose(matrix.T, j, x, panel)
+    return panel[:depth]
 
 
 @inline
@@ -67,16 +72,27 @@ def _sum_terms(a: np.ndarray, i: int, panel: np.ndarray, comparator: int) -> Any
     return total
 
 
-@kernel("void(f4[:, :, :], f4[:, :, :], f4[:, :, :], i8, f4)", parallel=True)
-def _contract(a: np.ndarray, b: np.ndarray, out: np.ndarray, comparator: int, scale: float) -> None:
+@inline
+def multiply(a: np.ndarray, b: np.ndarray, scales: np.ndarray, out: np.ndarray) -> None:
+    """out = scales * (a @ b), on one thread, for other kernels to call."""
+    for j in range(0, out.shape[1], LANES):
+        panel = _panel(b, j)
+        for i in range(0, len(out), ROWS):
+            simd.store(out, i, j, _sum_terms(a, i, panel, DOT) * down(scales, i, 0))
+
+
+@kernel("void(f4[:, :, :], f4[:, :, :], f4[:, :, :], i8, f4[:, :, :])", parallel=True)
+def _contract(
+    a: np.ndarray, b: np.ndarray, out: np.ndarray, comparator: int, scales: np.ndarray
+) -> None:
     groups, height, width = out.shape
     tasks, spans, panels = _tasks(groups, height, width)
     for task in prange(tasks):
         group, span = divmod(np.intp(task) // panels, spans)
         j = np.intp(task) % panels * LANES
-        left, panel, result = a[group], _panel(b[group], j), out[group]
+        left, panel, result, scale = a[group], _panel(b[group], j), out[group], scales[group]
         for i in range(span * SPAN, min(height, (span + 1) * SPAN), ROWS):
-            simd.store(result, i, j, _sum_terms(left, i, panel, comparator) * full(scale))
+            simd.store(result, i, j, _sum_terms(left, i, panel, comparator) * down(scale, i, 0))
 
 
 @kernel("void(f4[:, :, ::1], f4[:, :, ::1], f4[:, :, :], f4[:, :, ::1], b1)", parallel=True)
@@ -116,16 +132,17 @@ def _pull(
                 simd.store(out[group], i, x, total)
 
 
-def product(a: Tensor, b: Tensor, comparator: int = DOT, scale: float = 1.0) -> Tensor:
-    """a @ b, with a comparator in place of the dot product if one is given."""
+def product(a: Tensor, b: Tensor, comparator: int = DOT, scale: Tensor = PLUS) -> Tensor:
+    """scale * (a @ b), with a comparator in place of the dot product if one is given."""
     out = a.new_empty(*a.shape[:2], b.shape[2])
-    launch(_contract, a, b, out, comparator, scale)
+    b = b if 1 in b.stride()[1:] else b.contiguous()
+    launch(_contract, a, b, out, comparator, scale.expand(*a.shape[:2], 1))
     return out
 
 
 def _distance_gradient(a: Tensor, b: Tensor, weights: Tensor, comparator: Comparator) -> Tensor:
     if comparator == Comparator.L2:  # the weights are already divided by the distances
-        return product(weights, b, scale=-1.0).addcmul_(weights.sum(-1, keepdim=True), a)
+        return product(weights, b, scale=MINUS).addcmul_(weights.sum(-1, keepdim=True), a)
     out = a.new_empty(a.shape)
     launch(_pull, a.contiguous(), b.contiguous(), weights, out, comparator == Comparator.MODULI)
     return out
@@ -158,5 +175,5 @@ def pairwise(queries: Tensor, candidates: Tensor, comparator: Comparator) -> Ten
 
 
 def exact_scores(queries: Tensor, candidates: Tensor, comparator: Comparator) -> Tensor:
-    sign = 1.0 if comparator == Comparator.DOT else -1.0
+    sign = PLUS if comparator == Comparator.DOT else MINUS
     return product(queries, candidates.mT, CODES[comparator], sign)

@@ -1,30 +1,45 @@
-"""Complex products and cubed magnitudes in one pass each; eager torch takes a dozen."""
+"""Work along rows, in one pass where eager torch takes up to a dozen."""
 
 from typing import Any
 
 import numpy as np
 import torch
-from numba import float32, prange
+from numba import prange
 from torch import Tensor
 
-from distkge.jit import kernel
+from distkge.jit import inline, kernel
+from distkge.kernels.cpu import simd
+from distkge.kernels.cpu.comparators import CODES, L1, L2, MODULI
+from distkge.kernels.cpu.simd import LANES, ROWS, down, full, load, multiply_add, store
 from distkge.kernels.cpu.threads import launch
+from distkge.kernels.reference import TINY, Comparator
 
 
 def _rows(values: Tensor) -> Tensor:
     return values.contiguous().view(-1, values.shape[-1])
 
 
-@kernel("void(f4[:, ::1], f4[:, ::1], f4, f4[:, ::1])", parallel=True, fastmath={"contract"})
+@inline
+def _halves(rows: np.ndarray, i: int, x: int) -> tuple[Any, Any]:
+    half = rows.shape[1] // 2
+    return load(rows[:, :half], i, x), load(rows[:, half:], i, x)
+
+
+@inline
+def _store_halves(rows: np.ndarray, i: int, x: int, re: Any, im: Any) -> None:
+    half = rows.shape[1] // 2
+    store(rows[:, :half], i, x, re)
+    store(rows[:, half:], i, x, im)
+
+
+@kernel("void(f4[:, ::1], f4[:, ::1], f4, f4[:, ::1])", parallel=True)
 def _multiply(a: np.ndarray, b: np.ndarray, sign: float, out: np.ndarray) -> None:
-    half = a.shape[1] // 2
-    for i in prange(len(a)):
-        a_re, a_im, b_re, b_im = a[i, :half], a[i, half:], b[i, :half], b[i, half:]
-        re, im = out[i, :half], out[i, half:]
-        for x in range(half):
-            re[x] = a_re[x] * b_re[x] - sign * a_im[x] * b_im[x]
-        for x in range(half):
-            im[x] = a_im[x] * b_re[x] + sign * a_re[x] * b_im[x]
+    for task in prange(-(-len(a) // ROWS)):
+        i = np.intp(task) * ROWS
+        for x in range(0, a.shape[1] // 2, LANES):
+            (a_re, a_im), (b_re, b_im) = _halves(a, i, x), _halves(b, i, x)
+            b_im = b_im * full(sign)
+            _store_halves(out, i, x, a_re * b_re - a_im * b_im, a_re * b_im + a_im * b_re)
 
 
 def _product(a: Tensor, b: Tensor, conjugate: bool) -> Tensor:
@@ -36,13 +51,13 @@ def _product(a: Tensor, b: Tensor, conjugate: bool) -> Tensor:
 class _Times(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor, conjugate: bool) -> Tensor:
-        ctx.conjugate = conjugate
+        a, b, ctx.conjugate = a.contiguous(), b.contiguous(), conjugate
         ctx.save_for_backward(a, b)
         return _product(a, b, conjugate)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
-        a, b = ctx.saved_tensors
+        (a, b), grad = ctx.saved_tensors, grad.contiguous()
         by_b = _product(a, grad, True) if ctx.conjugate else _product(grad, a, True)
         return _product(grad, b, not ctx.conjugate), by_b, None
 
@@ -51,42 +66,89 @@ def times(a: Tensor, b: Tensor, conjugate: bool) -> Tensor:
     return _Times.apply(*torch.broadcast_tensors(a, b), conjugate)
 
 
-@kernel(
-    "void(f4[:, ::1], b1, f4[::1], f4[:, ::1])", parallel=True, fastmath={"reassoc", "contract"}
-)
-def _cube(rows: np.ndarray, is_complex: bool, totals: np.ndarray, slopes: np.ndarray) -> None:
-    """Each row's sum of |z|^3, and its gradient 3 |z| z."""
-    half = rows.shape[1] // 2
-    for i in prange(len(rows)):
-        row, slope, total = rows[i], slopes[i], float32(0)
-        if is_complex:
-            re, im, second = row[:half], row[half:], slope[half:]
-            for x in range(half):
-                second[x] = np.sqrt(re[x] * re[x] + im[x] * im[x])
-            for x in range(half):
-                total += second[x] * second[x] * second[x]
-                slope[x] = float32(3) * second[x] * re[x]
-            for x in range(half):
-                second[x] *= float32(3) * im[x]
-        else:
-            for x in range(len(row)):
-                total += abs(row[x]) * row[x] * row[x]
-                slope[x] = float32(3) * abs(row[x]) * row[x]
-        totals[i] = total
+@kernel("void(f4[:, ::1], b1, b1, f4[:, ::1], f4[:, ::1])", parallel=True)
+def _cube(
+    rows: np.ndarray, is_complex: bool, backward: bool, totals: np.ndarray, slopes: np.ndarray
+) -> None:
+    """Each row's sum of |z|^3; or backward, its gradient 3 |z| z times `totals`."""
+    for task in prange(-(-len(rows) // ROWS)):
+        i, total = np.intp(task) * ROWS, full(0)
+        for x in range(0, rows.shape[1] // (1 + is_complex), LANES):
+            if is_complex:
+                re, im = _halves(rows, i, x)
+                size = simd.sqrt(multiply_add(re, re, im * im))
+            else:
+                re = im = load(rows, i, x)
+                size = simd.absolute(re)
+            if backward:
+                scale = down(totals, i, 0) * full(3) * size
+                if is_complex:
+                    _store_halves(slopes, i, x, scale * re, scale * im)
+                else:
+                    store(slopes, i, x, scale * re)
+            else:
+                total = multiply_add(size * size, size, total)
+        if not backward:
+            simd.store_sums(totals, i, total)
 
 
 class _Cubes(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, rows: Tensor, is_complex: bool) -> Tensor:
-        totals, slopes = rows.new_empty(rows.shape[:-1]), rows.new_empty(rows.shape)
-        launch(_cube, _rows(rows), is_complex, totals.view(-1), _rows(slopes))
-        ctx.save_for_backward(slopes)
+        totals, ctx.is_complex = rows.new_empty(rows.shape[:-1]), is_complex
+        ctx.save_for_backward(rows)
+        flat = _rows(rows)
+        launch(_cube, flat, is_complex, False, totals.view(-1, 1), flat)
         return totals
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return ctx.saved_tensors[0] * grad[..., None], None
+        (rows,) = ctx.saved_tensors
+        slopes = rows.new_empty(rows.shape)
+        launch(_cube, _rows(rows), ctx.is_complex, True, _rows(grad[..., None]), _rows(slopes))
+        return slopes, None
 
 
 def cubes(rows: Tensor, is_complex: bool) -> Tensor:
     return _Cubes.apply(rows, is_complex)
+
+
+def paired(queries: Tensor, candidates: Tensor, comparator: Comparator) -> Tensor:
+    if comparator == Comparator.DOT:
+        return (queries * candidates).sum(-1)
+    return _Length.apply(queries - candidates, CODES[comparator])
+
+
+@kernel("void(f4[:, ::1], i8, f4[:, ::1])", parallel=True)
+def _measure(rows: np.ndarray, comparator: int, totals: np.ndarray) -> None:
+    """Each row's norm (squared, for L2). L1 and MODULI leave the norm's gradient in the rows."""
+    for task in prange(-(-len(rows) // ROWS)):
+        i, total = np.intp(task) * ROWS, full(0)
+        for x in range(0, rows.shape[1] // (1 + (comparator == MODULI)), LANES):
+            if comparator == MODULI:
+                re, im = _halves(rows, i, x)
+                square = multiply_add(re, re, im * im)
+                inverse = simd.rsqrt(square + full(TINY))
+                total = multiply_add(square, inverse, total)
+                _store_halves(rows, i, x, re * inverse, im * inverse)
+            elif comparator == L1:
+                total = total + simd.absolute(load(rows, i, x))
+                store(rows, i, x, simd.sign(load(rows, i, x)))
+            else:
+                total = multiply_add(load(rows, i, x), load(rows, i, x), total)
+        simd.store_sums(totals, i, total)
+
+
+class _Length(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, differences: Tensor, comparator: int) -> Tensor:
+        slopes, totals = _rows(differences), differences.new_empty(differences.shape[:-1])
+        launch(_measure, slopes, comparator, totals.view(-1, 1))
+        totals = (totals + TINY).sqrt() if comparator == L2 else totals
+        ctx.save_for_backward(slopes.view_as(differences), totals if comparator == L2 else None)
+        return totals
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        slopes, lengths = ctx.saved_tensors
+        return slopes * (grad if lengths is None else grad / lengths)[..., None], None

@@ -1,12 +1,13 @@
 """The sparse row update. Repeats are summed in batch order, whatever the number of threads."""
 
 import numpy as np
-from numba import float32, prange
+from numba import carray, float32, prange
 from torch import Tensor
 
 from distkge.jit import inline, kernel
+from distkge.kernels.cpu.simd import floats_at
 from distkge.kernels.cpu.threads import launch
-from distkge.kernels.reference import ADAGRAD_EPSILON, ADAM_BETAS, ADAM_EPSILON
+from distkge.kernels.reference import ADAGRAD_EPSILON, ADAM_BETAS, ADAM_EPSILON, Parts
 
 SGD, ROW_ADAGRAD, ADAGRAD, ADAM = range(4)
 CODES = {"sgd": SGD, "row-adagrad": ROW_ADAGRAD, "adagrad": ADAGRAD, "adam": ADAM}
@@ -39,7 +40,7 @@ def _step(optimizer: int, row: np.ndarray, state: np.ndarray, g: np.ndarray, rat
 
 
 @kernel(
-    "void(i8, f4[:, ::1], f4[:, ::1], i4[::1], f4[:, ::1], f4, i4[::1])",
+    "void(i8, f4[:, ::1], f4[:, ::1], i4[::1], i8[::1], f4, i4[::1])",
     parallel=True,
     fastmath={"reassoc", "contract"},
 )
@@ -48,7 +49,7 @@ def _update(
     table: np.ndarray,
     state: np.ndarray,
     rows: np.ndarray,
-    gradients: np.ndarray,
+    addresses: np.ndarray,
     rate: float,
     slots: np.ndarray,
 ) -> None:
@@ -67,9 +68,10 @@ def _update(
             distinct += later[i] < 0
     for task in prange(distinct):
         own = firsts[task]
-        total, repeat = gradients[slots[own]], later[slots[own]]
+        total = carray(floats_at(addresses[slots[own]]), table.shape[1])
+        repeat = later[slots[own]]
         while repeat >= 0:
-            gradient = gradients[repeat]
+            gradient = carray(floats_at(addresses[repeat]), table.shape[1])
             for x in range(len(total)):
                 total[x] += gradient[x]
             repeat = later[repeat]
@@ -80,9 +82,13 @@ def update_rows(
     optimizer: str,
     table: Tensor,
     state: Tensor,
-    rows: Tensor,
-    gradients: Tensor,
+    parts: Parts,
     rate: float,
     slots: Tensor,
 ) -> None:
-    launch(_update, CODES[optimizer], table, state, rows, gradients.contiguous(), rate, slots)
+    # The kernel gets each gradient by its address: joining the parts would cost as much as it does.
+    pieces = [gradients.contiguous() for _, gradients in parts]
+    size = 4 * table.shape[1]
+    addresses = np.concatenate([x.data_ptr() + size * np.arange(len(x)) for x in pieces])
+    rows = np.concatenate([rows.numpy() for rows, _ in parts])
+    launch(_update, CODES[optimizer], table, state, rows, addresses, rate, slots)

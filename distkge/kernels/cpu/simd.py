@@ -102,22 +102,36 @@ def full(_: Any, value: Any) -> Any:
 class _Place:
     """The block of a matrix that starts at (i, j). Rows past the end stand for the last one."""
 
-    def __init__(self, context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+    def __init__(
+        self, context: Any, builder: Any, kind: Any, arguments: Any, count: int = ROWS
+    ) -> None:
         self.builder = builder
-        kind, (matrix, i, j) = signature.args[0], arguments[:3]
+        matrix, i, j = arguments[:3]
         array = context.make_array(kind)(context, builder, matrix)
         height, width = cgutils.unpack_tuple(builder, array.shape)
         last = builder.sub(height, _INT(1))
-        rows = [
-            _call(builder, "smin.i64", _INT, builder.add(i, _INT(r)), last) for r in range(ROWS)
-        ]
+        rows = [builder.add(i, _INT(row)) for row in range(count)]
+        rows = [_call(builder, "smin.i64", _INT, row, last) for row in rows]
         self.starts = [
             cgutils.get_item_pointer(context, builder, kind, array, [row, j]) for row in rows
         ]
         lanes = ir.VectorType(_INT, LANES)(list(range(LANES)))
-        self.inside = builder.icmp_signed("<", lanes, _repeat(builder, builder.sub(width, j)))
+        inside = builder.icmp_signed("<", lanes, _repeat(builder, builder.sub(width, j)))
+        self._rest = ir.IntType(32)(4), inside
 
-    def vectors(self) -> list[Any]:
+    def load(self) -> list[Any]:
+        name = f"masked.load.v{LANES}f32.p0"
+        return [
+            _call(self.builder, name, _VECTOR, at, *self._rest, _VECTOR(None))
+            for at in self._pointers()
+        ]
+
+    def store(self, vectors: list[Any]) -> None:
+        name = f"masked.store.v{LANES}f32.p0"
+        for vector, at in zip(vectors, self._pointers(), strict=True):
+            _call(self.builder, name, ir.VoidType(), vector, at, *self._rest)
+
+    def _pointers(self) -> list[Any]:
         return [self.builder.bitcast(start, _VECTOR.as_pointer()) for start in self.starts]
 
 
@@ -126,7 +140,7 @@ def down(_: Any, matrix: Any, i: Any, j: Any) -> Any:
     """block[row, lane] = matrix[i + row, j]"""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        starts = _Place(context, builder, signature, arguments).starts
+        starts = _Place(context, builder, matrix, arguments).starts
         return cgutils.pack_array(builder, [_repeat(builder, builder.load(at)) for at in starts])
 
     return Block()(matrix, types.intp, types.intp), generate
@@ -149,11 +163,7 @@ def load(_: Any, matrix: Any, i: Any, j: Any) -> Any:
     """block[row, lane] = matrix[i + row, j + lane], or 0 past the end of a contiguous row."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        place = _Place(context, builder, signature, arguments)
-        rest = ir.IntType(32)(4), place.inside, _VECTOR(None)
-        name = f"masked.load.v{LANES}f32.p0"
-        rows = [_call(builder, name, _VECTOR, at, *rest) for at in place.vectors()]
-        return cgutils.pack_array(builder, rows)
+        return cgutils.pack_array(builder, _Place(context, builder, matrix, arguments).load())
 
     return Block()(matrix, types.intp, types.intp), generate
 
@@ -163,13 +173,39 @@ def store(_: Any, matrix: Any, i: Any, j: Any, block: Any) -> Any:
     """The reverse of `load`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        place = _Place(context, builder, signature, arguments)
-        rest = ir.IntType(32)(4), place.inside
-        for row, at in enumerate(place.vectors()):
-            vector = builder.extract_value(arguments[3], row)
-            _call(builder, f"masked.store.v{LANES}f32.p0", ir.VoidType(), vector, at, *rest)
+        rows = cgutils.unpack_tuple(builder, arguments[3], ROWS)
+        _Place(context, builder, matrix, arguments).store(rows)
 
     return types.none(matrix, types.intp, types.intp, block), generate
+
+
+@intrinsic
+def transpose(_: Any, matrix: Any, i: Any, j: Any, panel: Any) -> Any:
+    """panel[j + x, lane] = matrix[i + lane, j + x], for a square of LANES x LANES."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        rows, half = _Place(context, builder, matrix, arguments, LANES).load(), LANES // 2
+        order = [lane // 2 + lane % 2 * LANES for lane in range(LANES)]
+        zips = [ir.VectorType(ir.IntType(32), LANES)([x + k for x in order]) for k in (0, half)]
+        for _ in range(half.bit_length()):  # log2(LANES) perfect shuffles make a transposition
+            pairs = zip(rows[:half], rows[half:], strict=True)
+            rows = [builder.shuffle_vector(a, b, mask) for a, b in pairs for mask in zips]
+        _Place(context, builder, panel, (arguments[3], arguments[2], _INT(0)), LANES).store(rows)
+
+    return types.none(matrix, types.intp, types.intp, panel), generate
+
+
+@intrinsic
+def store_sums(_: Any, column: Any, i: Any, block: Any) -> Any:
+    """column[i + row, 0] = the sum of block[row]"""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        starts = _Place(context, builder, column, (*arguments[:2], _INT(0))).starts
+        name, zero = f"vector.reduce.fadd.v{LANES}f32", ir.FloatType()(0)
+        for at, row in zip(starts, cgutils.unpack_tuple(builder, arguments[2], ROWS), strict=True):
+            builder.store(_call(builder, name, zero.type, zero, row, fastmath=("reassoc",)), at)
+
+    return types.none(column, types.intp, block), generate
 
 
 @intrinsic
@@ -178,3 +214,11 @@ def float_from_bits(_: Any, bits: Any) -> Any:
         return builder.bitcast(arguments[0], ir.FloatType())
 
     return types.float32(types.int32), generate
+
+
+@intrinsic
+def floats_at(_: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], ir.FloatType().as_pointer())
+
+    return types.CPointer(types.float32)(types.intp), generate

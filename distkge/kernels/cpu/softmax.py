@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import float32, int32, prange
+from numba import float32, int32, njit, prange
 from torch import Tensor
 
 from distkge.jit import inline, kernel
@@ -30,11 +30,28 @@ def _exp(x: float) -> float:
     return p * power if y > float32(FLOOR) else float32(0)
 
 
-@kernel(
-    "void(f4[:, :, ::1], i4[:, ::1], i4[:, ::1], f4[:, ::1], f4[:, ::1])",
-    parallel=True,
-    fastmath=True,
-)
+@njit(fastmath=True, error_model="numpy")
+def exponentiate_row(row: np.ndarray, ids: np.ndarray, target: int) -> tuple[float, float]:
+    """Mask the scores, and turn them into e^(score - top). Returns the top and their total.
+
+    The total is -1, whose log is NaN, if a score is not finite.
+    """
+    top, bits, largest = float32(MASKED), row.view(np.int32), int32(0)
+    for j in range(len(row)):  # fast maths assumes that there is no NaN, so look at the bits
+        largest = max(largest, int32(bits[j] & 0x7FFFFFFF))
+    for j in range(len(row)):
+        score = row[j]
+        score = float32(MASKED) if (ids[j] == target) | (ids[j] < 0) else score
+        row[j] = score
+        top = score if score > top else top
+    total = float32(0)
+    for j in range(len(row)):
+        row[j] = _exp(row[j] - top)
+        total += row[j]
+    return top, total if largest < INFINITY else float32(-1)
+
+
+@kernel("void(f4[:, :, ::1], i4[:, ::1], i4[:, ::1], f4[:, ::1], f4[:, ::1])", parallel=True)
 def _exponentiate(
     scores: np.ndarray,
     target_ids: np.ndarray,
@@ -42,26 +59,11 @@ def _exponentiate(
     tops: np.ndarray,
     totals: np.ndarray,
 ) -> None:
-    groups, m, n = scores.shape
+    groups, m, _ = scores.shape
     for task in prange(groups * m):
         group, i = divmod(np.intp(task), m)
-        row, ids, target = scores[group, i], candidate_ids[group], target_ids[group, i]
-        top, bits, largest = float32(MASKED), row.view(np.int32), int32(0)
-        for j in range(n):  # fast maths assumes that there is no NaN, so look at the bits
-            largest = max(largest, int32(bits[j] & 0x7FFFFFFF))
-        for j in range(n):
-            score = row[j]
-            score = float32(MASKED) if (ids[j] == target) | (ids[j] < 0) else score
-            row[j] = score
-            top = score if score > top else top
-        total = float32(0)
-        for j in range(n):
-            row[j] = _exp(row[j] - top)
-            total += row[j]
-        tops[group, i], totals[group, i] = (
-            top,
-            total if largest < INFINITY else -1,
-        )  # its log is NaN
+        found = exponentiate_row(scores[group, i], candidate_ids[group], target_ids[group, i])
+        tops[group, i], totals[group, i] = found
 
 
 class _DotLogSumExp(torch.autograd.Function):
@@ -77,7 +79,7 @@ class _DotLogSumExp(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, None]:
         queries, candidates, weights, shares = ctx.saved_tensors
         scale = (grad * shares)[..., None]
-        by_query = product(weights, candidates).mul_(scale)
+        by_query = product(weights, candidates, scale=scale)
         return by_query, product(weights.mT, queries * scale), None, None
 
 

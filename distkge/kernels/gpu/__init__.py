@@ -7,6 +7,14 @@ from distkge.kernels.gpu.products import pairwise
 from distkge.kernels.gpu.ranking import count_rivals, exact_scores
 from distkge.kernels.gpu.rows import update_rows
 from distkge.kernels.gpu.softmax import dot_logsumexp
-from distkge.kernels.reference import cubes  # torch.compile fuses it
+from distkge.kernels.reference import cubes, paired  # torch.compile fuses these
 
-__all__ = ["count_rivals", "cubes", "dot_logsumexp", "exact_scores", "pairwise", "update_rows"]
+__all__ = [
+    "count_rivals",
+    "cubes",
+    "dot_logsumexp",
+    "exact_scores",
+    "paired",
+    "pairwise",
+    "update_rows",
+]

@@ -118,8 +118,7 @@ def update_rows(
     optimizer: str,
     table: Tensor,
     state: Tensor,
-    rows: Tensor,
-    gradients: Tensor,
+    parts: Parts,
     rate: float,
     slots: Tensor,
 ) -> None:
@@ -127,6 +126,7 @@ def update_rows(
 
     `slots`, int32 [len(table)], is scratch, and so are the gradients of the rows not skipped.
     """
+    rows, gradients = joined(parts)
     (size, width), count = table.shape, len(rows)
     assert table.is_contiguous() and state.is_contiguous() and len(slots) >= size
     assert state.shape[1] == reference.state_width(optimizer, width)
