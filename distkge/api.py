@@ -94,19 +94,21 @@ def fit(data: Any, out: PathLike, values: Mapping[str, Any]) -> None:
     run_job(Request(data, Location.of(out), kind, given, job, importing))
 
 
-def bench(dataset: PathLike, values: Mapping[str, Any]) -> dict[str, Any]:
-    """Time training on a prepared dataset."""
-    model, given, job, _ = _sorted(values)
+def bench(
+    data: PathLike | list[int], folder: PathLike, values: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Time training on a graph, or on one of [entities, relations, edges] generated in `folder`."""
+    model, given, job, importing = _sorted(values)
     if needs_launch(job):
-        return launch(f"{__name__}:bench", {"dataset": dataset, "values": values}, job.workers or 1)
-    from distkge.data.dataset import Dataset
+        call = {"data": data, "folder": folder, "values": values}
+        return launch(f"{__name__}:bench", call, job.workers or 1)
     from distkge.models.registry import find_model
     from distkge.parallel.join import join
-    from distkge.training.bench import measure
+    from distkge.training.bench import bring_graph, measure
 
     kind = find_model(model or TrainOptions().model)
     with join(job) as group:
-        return measure(Dataset(dataset), kind, given, job, group)
+        return measure(bring_graph(data, folder, importing, group), kind, given, job, group)
 
 
 def _sorted(values: Mapping[str, Any]) -> tuple[Any, dict[str, Any], JobOptions, ImportOptions]:

@@ -40,8 +40,9 @@ def kinds(field: dataclasses.Field) -> tuple[Any, ...]:
     return tuple(typing.get_origin(kind) or kind for kind in union if kind is not types.NoneType)
 
 
-def suggestion(word: str, known: Sequence[str]) -> str:
-    close = difflib.get_close_matches(word, known, n=3)
+def suggestion(word: str, known: Sequence[str], likeness: float = 0.6) -> str:
+    by_case = [name for name in known if name.lower() == word.lower()]
+    close = by_case[:3] or difflib.get_close_matches(word, known, 3, likeness)
     return f"; did you mean {' or '.join(map(repr, close))}?" if close else ""
 
 

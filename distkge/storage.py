@@ -1,6 +1,7 @@
 """Files and folders on any fsspec file system, and the manifests that make a folder whole."""
 
 import hashlib
+import io
 import json
 import os
 import uuid
@@ -11,6 +12,7 @@ from typing import IO, Any
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
+from fsspec.implementations.memory import MemoryFileSystem
 
 from distkge.errors import UserError
 
@@ -59,17 +61,16 @@ class Location:
         return sorted(path.rpartition("/")[2] for path in paths - {self.path.rstrip("/")})
 
     def remove(self) -> None:
-        if self.exists():
-            # rm() takes a glob, and a user's folder may have brackets in its name.
-            remove = self.fs.rm if self.is_local else self._remove_objects
-            remove(self.path, recursive=True)
+        if self.is_local and self.exists():
+            self.fs.rm(self.path, recursive=True)
+        elif not self.is_local:  # their rm() takes a glob, and a folder's name may have brackets
+            for name in self.fs.find(self.path):
+                self.fs.rm_file(name)
 
-    def _remove_objects(self, path: str, recursive: bool) -> None:
-        for name in self.fs.find(path):
-            self.fs.rm_file(name)
-
-    def open(self) -> IO[bytes]:
-        return self.fs.open(self.path, "rb")
+    def open(self, **settings: Any) -> IO[bytes]:
+        if isinstance(self.fs, MemoryFileSystem):  # its readers would all share one position
+            return io.BytesIO(self.read())
+        return self.fs.open(self.path, "rb", **settings)
 
     def read(self) -> bytes:
         return self.fs.cat_file(self.path)

@@ -5,7 +5,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from distkge.cli import making
+from distkge.cli import bench, making, using
 from distkge.cli.flags import Parser
 from distkge.errors import Interrupted, TrainingError, UserError
 
@@ -13,7 +13,8 @@ from distkge.errors import Interrupted, TrainingError, UserError
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = Parser(prog="distkge", description="Train knowledge-graph embeddings, and use them.")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    making.add_commands(commands)
+    for module in making, using, bench:
+        module.add_commands(commands)
     try:
         values = vars(parser.parse_args(arguments))
         values.pop("command")({name: value for name, value in values.items() if value is not None})

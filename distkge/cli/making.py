@@ -22,7 +22,7 @@ def add_commands(commands: Any) -> None:
     parser = command(commands, "train", train)
     parser.add_argument("data", metavar="DATA", help=DATA)
     parser.add_argument("--out", required=True, metavar="RUN", help="the folder to make or resume")
-    _add_training(parser)
+    add_training(parser)
     add_options(parser, "import options, for raw input", ImportOptions, without=["memory"])
 
     parser = command(commands, "info", info)
@@ -35,14 +35,14 @@ def add_commands(commands: Any) -> None:
     add_options(parser, "import options, for raw input", ImportOptions)
 
 
-def _add_training(parser: Parser) -> None:
+def add_training(parser: Parser) -> None:
     parser.add_argument("--recipe", metavar="NAME", help="named options, such as rotate-fb15k-237")
     parser.add_argument("--config", metavar="FILE.toml", help="options from a file; flags win")
     add_options(parser, "what is learnt (defaults suit the model and the graph)", TrainOptions)
     add_options(parser, "where and how", JobOptions)
 
 
-def _training_options(values: dict[str, Any]) -> dict[str, Any]:
+def training_options(values: dict[str, Any]) -> dict[str, Any]:
     return api.gather_options(values.pop("recipe", None), values.pop("config", None), values)
 
 
@@ -53,7 +53,7 @@ def prepare(values: dict[str, Any]) -> None:
 
 def train(values: dict[str, Any]) -> None:
     """Train embeddings, or resume a run."""
-    api.fit(values.pop("data"), values.pop("out"), _training_options(values))
+    api.fit(values.pop("data"), values.pop("out"), training_options(values))
 
 
 def info(values: dict[str, Any]) -> None:

@@ -77,17 +77,29 @@ class Dataset:
 
     def entity_rows(self, ids: range, columns: list[str] | None = None) -> Iterator[pa.Table]:
         """The names (with types and degrees) of a range of entities, in pieces, in id order."""
-        start = 0
+        for name, group, held in self._entity_groups():
+            first, last = max(held.start, ids.start), min(held.stop, ids.stop)
+            if first < last:
+                with self._parquet(name) as file:
+                    table = file.read_row_group(group, columns)
+                yield table.slice(first - held.start, last - first)
+
+    def entity_rows_at(self, ids: np.ndarray) -> pa.Table:
+        """The rows of one or more sorted ids."""
+        found = []
+        for _, _, held in self._entity_groups():
+            first, last = np.searchsorted(ids, [held.start, held.stop])
+            if first < last:
+                found.append(next(self.entity_rows(held)).take(ids[first:last] - held.start))
+        return pa.concat_tables(found)
+
+    def _entity_groups(self) -> Iterator[tuple[str, int, range]]:
+        held = range(0)
         for name in self._files("entities"):
             footer = self._footer(name)
             for group in range(footer.num_row_groups):
-                stop = start + footer.row_group(group).num_rows
-                first, last = max(start, ids.start), min(stop, ids.stop)
-                if first < last:
-                    with self._parquet(name) as file:
-                        table = file.read_row_group(group, columns)
-                    yield table.slice(first - start, last - first)
-                start = stop
+                held = range(held.stop, held.stop + footer.row_group(group).num_rows)
+                yield name, group, held
 
     @cached_property
     def relation_rows(self) -> pa.Table:
@@ -120,7 +132,7 @@ class Dataset:
         try:
             # An object store is asked once for a row group, and for no bytes beyond it.
             remote = {"cache_type": "none", "size": self.manifest["files"][name]["bytes"]}
-            source = pa.OSFile(file.path) if file.is_local else file.fs.open(file.path, **remote)
+            source = pa.OSFile(file.path) if file.is_local else file.open(**remote)
             with source:
                 yield pq.ParquetFile(
                     source,

@@ -103,6 +103,7 @@ def _import(
         output.relations(),
         input=fingerprint(),
         types=output.types,
+        qualified=options.type_columns is not None,
         target_relations=output.target_relations(),
         counts=tally.counts(int(splits.sizes.sum())),
     )

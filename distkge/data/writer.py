@@ -102,6 +102,7 @@ class DatasetWriter:
         *,
         input: str,
         types: Sequence[str] = (),
+        qualified: bool = False,
         target_relations: Sequence[int] = (),
         counts: dict[str, Any] | None = None,
     ) -> Dataset:
@@ -115,6 +116,7 @@ class DatasetWriter:
             **self._sizes,
             "weighted": self.weighted,
             "types": list(types),
+            "qualified": qualified,
             "target_relations": list(target_relations),
             "fingerprint": hashlib.sha256(content.encode()).hexdigest(),
             "input": input,

@@ -1,6 +1,6 @@
 """Filtered ranks against all entities. Each worker counts rivals among the rows that it holds."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -12,16 +12,19 @@ from distkge.data.dataset import SPLITS, Dataset
 from distkge.errors import TrainingError
 from distkge.inference.scoring import Scorer
 from distkge.parallel.rows import cut
+from distkge.store.run import RunFolder
 
 BLOCK_FLOATS = 1 << 24  # the query vectors of one pass over the table
 SIEVE = 1 << 22
+GLANCE_SCORES = 1 << 30
+NOT_FINITE = "the model gives scores that are not finite; train at a lower --lr"
 
 # For queries (anchor, direction, target) and a range of ids: which candidates take no part.
 Barred = Callable[[np.ndarray, range], Tensor]
 
 
-def known_answers(dataset: Dataset, queries: np.ndarray, splits: Sequence[str] = SPLITS) -> Answers:
-    """What the splits answer to the queries, whose first columns are (anchor, direction)."""
+def known_answers(dataset: Dataset, queries: np.ndarray) -> Answers:
+    """What all splits answer to the queries, whose first columns are (anchor, direction)."""
     keys = np.unique(query_keys(queries, dataset.relations))
     sieve = np.zeros(SIEVE, bool)  # rules out most edges with no search
     sieve[keys % (SIEVE - 3)] = True
@@ -32,8 +35,15 @@ def known_answers(dataset: Dataset, queries: np.ndarray, splits: Sequence[str] =
         places = np.searchsorted(keys, theirs[likely]).clip(max=len(keys) - 1)
         return likely[keys[places] == theirs[likely]]
 
-    cells = [cell for split in splits for cell in dataset.cells(split)]
-    return read_answers(dataset, cells, asked)
+    anchors = np.unique(queries[:, 0])
+
+    def has_anchor(ids: range) -> bool:
+        return bool(np.searchsorted(anchors, ids.start) < np.searchsorted(anchors, ids.stop))
+
+    cells = (cell for split in SPLITS for cell in dataset.cells(split))
+    return read_answers(
+        dataset, (c for c in cells if has_anchor(c.heads) or has_anchor(c.tails)), asked
+    )
 
 
 class Ranking:
@@ -56,7 +66,7 @@ class Ranking:
             counts = [self._count(scorer, part, barred, bar.update) for part in parts]
         above, equal, broken = torch.cat(counts).cpu().numpy().T
         if broken.any():
-            raise TrainingError("the model gives scores that are not finite; train at a lower --lr")
+            raise TrainingError(NOT_FINITE)
         return (1 + above + equal / 2).reshape(2, -1)
 
     def _count(
@@ -69,8 +79,7 @@ class Ranking:
         counts[:, 2] = ~targets.isfinite()
         for indexes, ids, scores in scorer.sweep(queries):
             for answers, places in self._filters:  # the target is among them
-                rows, columns = answers.within(places[part.start + indexes], ids)
-                scores.view(-1)[torch.from_numpy(rows * len(ids) + columns)] = -torch.inf
+                strike(scores, answers, places[part.start + indexes], ids)
             if barred:
                 scores.masked_fill_(barred(asked[indexes], ids).to(scores.device), -torch.inf)
             at = torch.from_numpy(indexes).to(scores.device)
@@ -84,16 +93,34 @@ def summarize(ranks: np.ndarray) -> dict[str, float]:
     return {"mrr": float((1 / ranks).mean()), "mean_rank": float(ranks.mean()), **hits}
 
 
-def triples_to_rank(dataset: Dataset, split: str, limit: int | None = None) -> np.ndarray:
-    """A split's triples of the target relations: all, or a fixed random sample of `limit`."""
-    targets = dataset.manifest["target_relations"]
-    random = np.random.default_rng(0)
+def strike(scores: Tensor, answers: Answers, places: np.ndarray, ids: range) -> None:
+    """Take the known answers out of a block of scores."""
+    rows, columns = answers.within(places, ids)
+    scores.view(-1)[torch.from_numpy(rows * len(ids) + columns)] = -torch.inf
+
+
+def triples_to_rank(run: RunFolder, split: str, limit: int | None = None) -> tuple[np.ndarray, int]:
+    """All of a split or a fixed random sample, and the count that a warm start leaves out."""
+    random, left_out = np.random.default_rng(0), 0
     kept, tickets = [np.empty((0, 3), np.int32)], [np.empty(0)]
-    for triples in dataset.stream(split):
-        kept.append(triples[np.isin(triples[:, 1], targets)] if targets else triples)
-        tickets.append(random.random(len(kept[-1])))
+    for triples in run.dataset.stream(split):
+        if split != "train" and len(run.left_out):
+            seen = np.isin(as_records(triples), as_records(run.left_out))
+            triples, left_out = triples[~seen], left_out + int(seen.sum())
+        kept.append(triples)
+        tickets.append(random.random(len(triples)))
         if limit is not None and sum(map(len, kept)) > limit:
             drawn = np.concatenate(tickets)
             winners = np.sort(np.argpartition(drawn, limit)[:limit])
             kept, tickets = [np.concatenate(kept)[winners]], [drawn[winners]]
-    return np.concatenate(kept)
+    return np.concatenate(kept), left_out
+
+
+def glance_limit(run: RunFolder) -> int:
+    """The test triples that `train` and `report` rank. On a large graph, the rest is left to `eval`."""
+    return max(run.options.valid_triples, GLANCE_SCORES // run.dataset.entities)
+
+
+def as_records(triples: np.ndarray) -> np.ndarray:
+    """Each triple as one value, for NumPy's set operations."""
+    return np.ascontiguousarray(triples, np.int32).view("V12").ravel()

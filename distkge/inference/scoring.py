@@ -18,6 +18,7 @@ from distkge.ahead import ahead
 from distkge.models import Model
 from distkge.parallel.group import Group
 from distkge.parallel.rows import Rows, cut, look_up
+from distkge.store.run import RunFolder
 
 # The most queries, and the most scores, of one block.
 BLOCKS = {"cpu": (512, 1 << 20), "cuda": (8192, 1 << 28)}
@@ -40,6 +41,11 @@ class Scorer:
         self.kernels = kernels.for_device(group.device)
         self._reciprocal, self._relations = reciprocal, relations
 
+    @classmethod
+    def of_run(cls, run: RunFolder, model: Model, group: Group) -> "Scorer":
+        entities, relations = run.rows("entities", group), run.rows("relations", group)
+        return cls(model, run.options.reciprocal, entities, relations, group)
+
     def ask(self, anchors: np.ndarray, directions: np.ndarray) -> Queries:
         """Direction r asks for the tails of (anchor, r, ?), and R + r for the heads."""
         model, count = self.model, self._relations.count
@@ -48,11 +54,11 @@ class Scorer:
         distinct, starts = np.unique(directions[order], return_index=True)
         relations = look_up(self._relations, distinct % count, self.group)[:, None]
         members = np.split(order, starts[1:])
-        pieces = []
+        made = []
         for direction, relation, indexes in zip(distinct, relations, members, strict=True):
             query = model.query if self._reciprocal or direction < count else model.reverse_query
-            pieces.append(query(entities[indexes].double(), relation.double()).float())
-        vectors = torch.cat(pieces)[np.argsort(order)]
+            made.append(query(entities[indexes].double(), relation.double()).float())
+        vectors = torch.cat(made)[np.argsort(order)]
         if model.transforms:
             return Queries(vectors, list(zip(members, relations, strict=True)))
         return Queries(vectors, [(np.arange(len(anchors)), None)])
@@ -84,18 +90,22 @@ class Scorer:
                     yield indexes, ids, scores[0]
 
     def _blocks(self, step: int) -> Iterator[tuple[range, Tensor]]:
-        spans = self.entities.spans()
-        with ThreadPoolExecutor(2) as pool:
-            pieces = ahead((partial(self.entities.read, span) for span in spans), pool, 2)
-            for span, piece in zip(spans, pieces, strict=True):
-                yield from zip(
-                    cut(span, step), piece.to(self.group.device).split(step), strict=True
-                )
+        for span, piece in pieces(self.entities, self.group.device):
+            yield from zip(cut(span, step), piece.split(step), strict=True)
 
     def _transform(self, rows: Tensor, relation: Tensor | None) -> Tensor:
         if relation is None:
             return rows
         return self.model.transform(rows.double(), relation.double()).float()
+
+
+def pieces(rows: Rows, device: torch.device) -> Iterator[tuple[range, Tensor]]:
+    """This worker's spans of a table, read ahead."""
+    spans = rows.spans()
+    with ThreadPoolExecutor(2) as pool:
+        read = ahead((partial(rows.read, span) for span in spans), pool, 2)
+        for span, piece in zip(spans, read, strict=True):
+            yield span, piece.to(device)
 
 
 def _parts(indexes: np.ndarray, size: int) -> list[np.ndarray]:

@@ -7,7 +7,7 @@ from distkge import models
 from distkge.declare import suggestion
 from distkge.errors import UserError
 from distkge.models.base import Model
-from distkge.options import MODELS
+from distkge.options import MODELS, TrainOptions
 
 BUILT_IN: dict[str, type[Model]] = {
     name.lower(): getattr(models, name) for name in models.__all__ if name.lower() in MODELS
@@ -49,3 +49,7 @@ def model_name(model: type[Model]) -> str:
     """The name that a run stores. It holds no path, as opening a run executes no code."""
     name = model.__name__
     return name.lower() if model in BUILT_IN.values() else f"custom:{name}"
+
+
+def build_model(kind: type[Model], options: TrainOptions) -> Model:
+    return kind(options.dim, options.distance, options.margin)

@@ -31,7 +31,7 @@ def join(job: JobOptions) -> Iterator[Group]:
     """The job's group; outside a job, a group of one."""
     size = int(os.environ["WORLD_SIZE"]) if is_launched() else 1
     local_size = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    device = _device(job.device)
+    device = pick_device(job.device)
     threads = torch.get_num_threads()
     # torchrun's OMP_NUM_THREADS=1 would leave cores idle.
     torch.set_num_threads(job.threads or max(1, cores() // local_size))
@@ -45,7 +45,7 @@ def join(job: JobOptions) -> Iterator[Group]:
         torch.set_num_threads(threads)
 
 
-def _device(choice: str) -> torch.device:
+def pick_device(choice: str) -> torch.device:
     if choice == "cpu" or (choice == "auto" and not torch.cuda.is_available()):
         return CPU
     if not torch.cuda.is_available():

@@ -52,6 +52,9 @@ class Layout:
         start, stop = (self.count * (int(partition) + i) // self.partitions for i in (0, 1))
         return range(start, stop)
 
+    def partition_of(self, one: int) -> int:
+        return ((one + 1) * self.partitions - 1) // self.count
+
     def home(self) -> np.ndarray:
         """[workers, places]: holdings in id order."""
         return np.arange(self.partitions).reshape(self.workers, self.places)

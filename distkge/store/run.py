@@ -2,17 +2,25 @@
 
 import json
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import safetensors.numpy
 
 from distkge.data.dataset import Dataset
 from distkge.errors import UserError
 from distkge.options import TrainOptions
 from distkge.storage import Location, PathLike, read_manifest
 
+if TYPE_CHECKING:
+    from distkge.parallel.group import Group
+    from distkge.store.shards import SavedRows
+
 MANIFEST = "run.json"
 CHECKPOINT = "checkpoint.json"
 METRICS = "metrics.jsonl"
 DATASET = "dataset"
+WARM = "warm.safetensors"
 
 
 class RunFolder:
@@ -47,6 +55,23 @@ class RunFolder:
         if not snapshot:
             raise UserError(f"{self.folder} has no saved model yet; run its train command again")
         return snapshot
+
+    def rows(self, table: str, group: "Group | None" = None) -> "SavedRows":
+        """The model's `entities` or `relations`."""
+        from distkge.parallel.group import Group  # `info` should not wait for torch
+        from distkge.store.shards import SavedRows
+
+        return SavedRows(self.folder, self.snapshot["tables"][table], group or Group())
+
+    @cached_property
+    def warm(self) -> dict[str, np.ndarray]:
+        """Of a warm start: each row's id in the earlier run or -1, by table; and `left_out`."""
+        return safetensors.numpy.load((self.folder / WARM).read())
+
+    @property
+    def left_out(self) -> np.ndarray:
+        """The held-out triples that an earlier run trained on, and that no score may count."""
+        return self.warm["left_out"] if self.options.init_from else np.empty((0, 3), np.int32)
 
     def metrics(self) -> list[dict[str, Any]]:
         file = self.folder / METRICS

@@ -11,18 +11,38 @@ from typing import Any
 import torch
 
 from distkge.console import progress, say
-from distkge.data.dataset import Dataset
+from distkge.data.dataset import Dataset, find_dataset
+from distkge.data.options import ImportOptions
+from distkge.data.prepare import prepare
+from distkge.data.synthetic import generate
+from distkge.errors import UserError
 from distkge.models import Model
+from distkge.models.registry import build_model
 from distkge.options import JobOptions
 from distkge.parallel.group import Group
+from distkge.storage import PathLike
 from distkge.training import initial
 from distkge.training.checks import check
 from distkge.training.defaults import choose
 from distkge.training.plan import make_plan
-from distkge.training.setup import build_model
 from distkge.training.trainer import Trainer
 
 PHASES = ("reading", "sampling", "compute", "exchange", "waiting")
+
+
+def bring_graph(data: Any, folder: PathLike, importing: ImportOptions, group: Group) -> Dataset:
+    """Collective: rank 0 prepares or generates the graph, unless it is a dataset already."""
+
+    def make() -> str:
+        if isinstance(data, list | tuple):
+            return str(generate(folder, *data).folder)
+        return str((find_dataset(data) or prepare(data, folder, importing)).folder)
+
+    path = group.first(make)
+    with group.together():
+        if not (dataset := find_dataset(path)):
+            raise UserError(f"rank {group.rank} does not see {path}; give --out a shared folder")
+    return dataset
 
 
 def measure(

@@ -55,7 +55,8 @@ class Checkpoints:
         for name, (table, part) in wanted.items():
             shards = sorted((s for rank in written for s in rank[name]), key=lambda s: s["start"])
             tables[name] = {"width": table.widths[part], "shards": shards}
-        return {"folder": folder, "tables": tables}
+        partitions = self._tables["entities"].layout.partitions
+        return {"folder": folder, "partitions": partitions, "tables": tables}
 
     def _shards(self, folder: str, name: str, table: Table, part: int) -> list[dict[str, Any]]:
         spans, shards = table.spans(), []

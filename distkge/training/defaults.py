@@ -1,12 +1,10 @@
 """Chooses every option that the user left open, from the model, the loss and the graph's shape."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
 from distkge.data.dataset import Dataset
 from distkge.declare import build
-from distkge.errors import UserError
 from distkge.models import Model
 from distkge.models.registry import model_name
 from distkge.options import TrainOptions

@@ -8,23 +8,21 @@ from distkge.console import say
 from distkge.data.dataset import find_dataset
 from distkge.declare import flag
 from distkge.errors import UserError
-from distkge.inference.ranking import Ranking, summarize, triples_to_rank
+from distkge.inference.ranking import Ranking, glance_limit, summarize, triples_to_rank
 from distkge.inference.scoring import Scorer
 from distkge.models import Model
-from distkge.models.registry import find_model, model_name
+from distkge.models.registry import build_model, find_model, model_name
 from distkge.options import TrainOptions
 from distkge.parallel.group import Group
 from distkge.parallel.join import join
 from distkge.store.run import CHECKPOINT, MANIFEST, RunFolder
-from distkge.store.shards import SavedRows
-from distkge.training import initial
+from distkge.training import initial, warm
 from distkge.training.loop import Loop, Progress
 from distkge.training.plan import make_plan
-from distkge.training.setup import Request, build_model, owning, set_up
-from distkge.training.trainer import TABLES, Trainer
+from distkge.training.setup import Request, owning, set_up
+from distkge.training.trainer import Trainer
 
 LOCAL_OPTIONS = ("workers", "threads", "memory", "scratch", "device")  # these may differ by node
-TEST_SAMPLE = 10  # times the validation sample: a larger test split is left to `eval`
 
 
 def run_job(request: Request) -> None:
@@ -48,12 +46,11 @@ def run_job(request: Request) -> None:
 
 
 def _stored_kind(request: Request) -> type[Model]:
-    resuming = (request.out / CHECKPOINT).exists()
-    name = RunFolder(request.out).options.model if resuming else TrainOptions().model
+    """With no model named: that of the run to resume or to start from, or else the default."""
+    source = request.out if (request.out / CHECKPOINT).exists() else request.given.get("init_from")
+    name = (RunFolder(source).options if source else TrainOptions()).model
     if name.startswith("custom:"):
-        raise UserError(
-            f"{request.out} has a model of your own; name it with --model FILE.py:CLASS"
-        )
+        raise UserError(f"{source} has a model of your own; name it with --model FILE.py:CLASS")
     return find_model(name)
 
 
@@ -101,24 +98,24 @@ def _train(
     with Trainer(dataset, model, options, request.job, plan, group) as trainer:
         if latest:
             say(f"resuming in epoch {progress.epoch + 1}, after {progress.edges:,} of its edges")
-        sources = (
-            initial.saved(run.folder, latest, trainer) if latest else initial.fresh(model, trainer)
-        )
+            sources = initial.saved(run.folder, latest, trainer)
+        else:
+            sources = initial.fresh(model, trainer)
+            sources = warm.start(run, sources, trainer) if options.init_from else sources
         trainer.load(sources, progress.epoch, progress.window)
+        if options.freeze:
+            trainer.freeze(warm.frozen(run))
         trainer.updates = progress.updates
         Loop(run, trainer, progress, request.job).run()
 
 
 def _test(run: RunFolder, model: Model, group: Group) -> None:
-    dataset, limit = run.dataset, max(25_000, TEST_SAMPLE * run.options.valid_triples)
-    limit = limit if dataset.entities <= 100_000 else run.options.valid_triples
-    triples = triples_to_rank(dataset, "test", limit)
+    limit = glance_limit(run)
+    triples, _ = triples_to_rank(run, "test", limit)
     if not len(triples):
         say("there are no test triples, and so no scores")
         return
-    tables = (SavedRows(run.folder, run.snapshot["tables"][name], group) for name in TABLES)
-    scorer = Scorer(model, run.options.reciprocal, *tables, group)  # type: ignore
-    scores = summarize(Ranking(dataset, triples).ranks(scorer))
+    scores = summarize(Ranking(run.dataset, triples).ranks(Scorer.of_run(run, model, group)))
     which = f"{'a sample of ' * (len(triples) == limit)}{len(triples):,} triples"
     text = "  ".join(f"{name} {value:.4f}" for name, value in scores.items())
     say(f"test, {which}, model of epoch {run.snapshot['epoch']}: {text}")

@@ -63,7 +63,7 @@ class Loop:
         with self._group.together():
             self._curves = Curves(run.folder, job.tensorboard and self._group.rank == 0)
             if self._options.eval_every:
-                triples = triples_to_rank(run.dataset, "valid", self._options.valid_triples)
+                triples, _ = triples_to_rank(run, "valid", self._options.valid_triples)
                 self._validation = Ranking(run.dataset, triples) if len(triples) else None
         if not self._validation:
             self._checkpoints.best = None  # the model is then the latest

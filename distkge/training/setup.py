@@ -16,10 +16,11 @@ from distkge.data.options import ImportOptions
 from distkge.declare import flag
 from distkge.errors import UserError
 from distkge.models import Model
-from distkge.models.registry import model_name
+from distkge.models.registry import build_model, model_name
 from distkge.options import ADJUSTABLE, JobOptions, TrainOptions
 from distkge.storage import Location, claim, write_manifest
 from distkge.store.run import CHECKPOINT, DATASET, MANIFEST, RunFolder
+from distkge.training import warm
 from distkge.training.checks import check
 from distkge.training.defaults import choose
 
@@ -36,10 +37,6 @@ class Request:
     given: Mapping[str, Any]  # the TrainOptions that were set
     job: JobOptions
     importing: ImportOptions
-
-
-def build_model(kind: type[Model], options: TrainOptions) -> Model:
-    return kind(options.dim, options.distance, options.margin)
 
 
 @contextmanager
@@ -64,16 +61,23 @@ def owning(folder: Location) -> Iterator[None]:
 
 def set_up(request: Request, kind: type[Model]) -> str:
     """Write the run's manifest, and return a token that the other ranks must find in it."""
-    folder = request.out
-    if (folder / CHECKPOINT).exists():
-        run = RunFolder(folder)
-        if not _is_same_input(request, run.dataset):
+    folder, given, earlier = request.out, request.given, None
+    before = RunFolder(folder) if (folder / CHECKPOINT).exists() else None
+    if before:
+        if not _is_same_input(request, before.dataset):
             raise UserError(f"{folder} was trained on other input; choose another --out")
-        options = _resumed(request, run, kind)
+        options = _resumed(request, before, kind)
     else:  # nothing has been learnt here, so anything may change
-        options = choose(request.given, kind, _bring_dataset(request))
+        if "init_from" in given:
+            earlier = RunFolder(given["init_from"])
+            given = warm.inherit({**given, "model": model_name(kind)}, earlier)
+        options = choose(given, kind, _bring_dataset(request))
     model = build_model(kind, options)
     check(options, request.job, model)
+    if before and model.relation_width != before.model["relation_width"]:
+        raise UserError(
+            f"{kind.__name__} has changed its relation_width since {folder} was trained"
+        )
     facts = {
         "name": options.model,
         "formula": model.formula,
@@ -83,14 +87,13 @@ def set_up(request: Request, kind: type[Model]) -> str:
         "relation_width": model.relation_width,
         "relation_layout": model.relation_layout,
     }
-    if (folder / CHECKPOINT).exists() and facts["relation_width"] != run.model["relation_width"]:
-        raise UserError(
-            f"{kind.__name__} has changed its relation_width since {folder} was trained"
-        )
     token = uuid.uuid4().hex
+    identity = {"id": before.manifest["id"] if before else token, "token": token}
     write_manifest(
-        folder / MANIFEST, "run", {"options": asdict(options), "model": facts, "token": token}
+        folder / MANIFEST, "run", {**identity, "options": asdict(options), "model": facts}
     )
+    if earlier:
+        warm.match(RunFolder(folder), earlier)
     return token
 
 

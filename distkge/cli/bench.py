@@ -1,0 +1,56 @@
+"""The `bench` command."""
+
+import tempfile
+from typing import Any
+
+from distkge import api
+from distkge.cli.flags import add_json, command, lines, show
+from distkge.cli.making import add_training, training_options
+from distkge.data.shapes import PRESETS, Shape
+from distkge.errors import UserError
+
+
+def add_commands(commands: Any) -> None:
+    parser = command(commands, "bench", bench)
+    parser.add_argument(
+        "data", metavar="DATA", nargs="?", help="your graph (default: a generated one)"
+    )
+    parser.add_argument(
+        "--preset", choices=list(PRESETS), help="generate this graph's shape (default: fb15k-237)"
+    )
+    for name in Shape._fields:
+        parser.add_argument(f"--{name}", type=int, metavar="N", help=f"{name} to generate")
+    parser.add_argument(
+        "--out",
+        metavar="DATASET",
+        help="keep the prepared graph here; several nodes need a shared one",
+    )
+    add_json(parser)
+    add_training(parser)
+
+
+def bench(values: dict[str, Any]) -> None:
+    """Time whole epochs, on a generated graph or on yours, and save no model."""
+    data, out, as_json = values.pop("data", None), values.pop("out", None), values.pop("json")
+    sizes = {name: values.pop(name) for name in Shape._fields if name in values}
+    if data and (sizes or "preset" in values):
+        raise UserError("give DATA or a shape to generate, not both")
+    shape = PRESETS[values.pop("preset", "fb15k-237")]._replace(**sizes)
+    with tempfile.TemporaryDirectory(prefix="distkge-") as folder:
+        result = api.bench(data or shape, out or folder, training_options(values))
+    gigabytes = {key: value / 1e9 for key, value in result.items() if "bytes" in key}
+    facts = {
+        "graph": ", ".join(
+            f"{result['graph'][key]:,} {key}" for key in ("entities", "relations", "train")
+        ),
+        "job": f"{result['workers']} x {result['device']}, {result['threads']} threads each",
+        "edges a second": f"{result['edges_per_second']:,.0f}",
+        "seconds an epoch": result["seconds_per_epoch"],
+        "seconds to start": result["start_seconds"],
+        "padding": f"{result['padding']:.1%}",
+        "peak host memory, GB": gigabytes["peak_host_bytes"],
+        "peak GPU memory, GB": gigabytes["peak_device_bytes"] or None,
+        "sent an epoch, GB": gigabytes["bytes_sent_per_epoch"],
+        "seconds in": result["seconds"],
+    }
+    show(result, as_json, lines(facts))

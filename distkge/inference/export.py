@@ -1,0 +1,119 @@
+"""Exports a run's embeddings. Each worker writes its share of the parts, and `model.json` is last."""
+
+import re
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import pyarrow as pa
+import torch
+
+from distkge.console import progress
+from distkge.errors import UserError
+from distkge.inference.formats import FORMATS, Part, Piece, vectors
+from distkge.inference.names import labels
+from distkge.parallel.group import Group
+from distkge.parallel.rows import cut
+from distkge.parallel.schedule import Layout
+from distkge.storage import Location, claim, read_manifest, write_manifest
+from distkge.store.run import RunFolder
+
+MANIFEST = "model.json"
+PIECE_FLOATS = 1 << 21
+MOST_THREADS = 8
+OURS = re.compile(
+    r"(entities|relations|relations\.reverse|part-\d{5,})"
+    r"\.(parquet|npy|safetensors|tsv|txt|names\.json|metadata\.tsv)"
+)
+
+
+def export(
+    run: RunFolder, folder: Location, format: str, parts: int | None, group: Group
+) -> dict[str, Any]:
+    """Collective. Parquet has a part for each partition of the run by default, and the others one."""
+    if format not in FORMATS:
+        raise UserError(f"--format takes one of: {', '.join(FORMATS)}; not {format!r}")
+    if parts is not None and parts < 1:
+        raise UserError(f"--partitions must be at least 1, not {parts}")
+    dataset = run.dataset
+    parts = parts or (run.snapshot["partitions"] if format == "parquet" else 1)
+    layout = Layout(dataset.entities, min(parts, dataset.entities), 1)
+    single = layout.partitions == 1 and format != "parquet"
+    group.first(lambda: _clear(run, folder))
+
+    def write(part: Part) -> dict[str, Any]:
+        FORMATS[format](part)
+        return {name: (folder / name).describe() for name in part.files}
+
+    mine = {index: layout.ids(index) for index in group.share(layout.partitions)}
+    with group.together(), progress("exporting", sum(map(len, mine.values())), "entities") as bar:
+        work = [
+            Part(
+                folder,
+                "entities" if single else f"entities/part-{index:05}",
+                (len(ids), run.options.dim),
+                _entity_pieces(run, ids, bar.update),
+                [],
+            )
+            for index, ids in mine.items()
+        ]
+        work += _relation_parts(run, folder, format) if group.rank == 0 else []
+        with ThreadPoolExecutor(min(MOST_THREADS, torch.get_num_threads())) as pool:
+            written = list(pool.map(write, work))
+    files = {k: v for rank in group.gather(written) for part in rank for k, v in part.items()}
+    manifest = {
+        "file_format": format,
+        "run": run.manifest["id"],
+        "epoch": run.snapshot["epoch"],
+        "entities": dataset.entities,
+        "relations": dataset.relations,
+        "model": run.model,
+        "options": run.manifest["options"],
+        "files": dict(sorted(files.items())),
+    }
+    group.first(lambda: write_manifest(folder / MANIFEST, "export", manifest))
+    return manifest
+
+
+def _clear(run: RunFolder, folder: Location) -> None:
+    """An earlier export of the same run makes way; what the user added to its folder stays."""
+    claim(folder, "export")
+    if (folder / MANIFEST).exists():
+        if read_manifest(folder / MANIFEST, "export")["run"] != run.manifest["id"]:
+            raise UserError(f"{folder} holds the export of another run; choose another --out")
+        (folder / MANIFEST).remove()
+    for place in folder, folder / "entities":
+        for name in filter(OURS.fullmatch, place.children()):
+            (place / name).remove()
+
+
+def _entity_pieces(run: RunFolder, ids: range, advance: Any) -> Iterator[Piece]:
+    dataset, saved, start = run.dataset, run.rows("entities"), ids.start
+    columns = ["name", "type"][: 1 + bool(dataset.manifest["types"])]
+    for rows in dataset.entity_rows(ids, columns):
+        for span in cut(range(start, start + len(rows)), max(1, PIECE_FLOATS // saved.width)):
+            piece = rows.slice(span.start - start, len(span))
+            yield Piece(piece, labels(piece, dataset), saved.read(span).numpy())
+            advance(len(span))
+        start += len(rows)
+
+
+def _relation_parts(run: RunFolder, folder: Location, format: str) -> list[Part]:
+    """Parquet has the reverse relations in a column, and the other formats in files of their own."""
+    count, names = run.dataset.relations, run.dataset.relation_rows.select(["name"])
+    width, reciprocal = run.model["relation_width"], run.options.reciprocal
+
+    def pieces(first: int) -> Iterator[Piece]:
+        saved, reverse = run.rows("relations"), run.rows("relations")
+        for span in cut(range(count), max(1, PIECE_FLOATS // width)):
+            columns: pa.Table = names.slice(span.start, len(span))
+            if reciprocal and format == "parquet":
+                values = reverse.read(range(count + span.start, count + span.stop)).numpy()
+                columns = columns.append_column("reverse_embedding", vectors(values))
+            values = saved.read(range(first + span.start, first + span.stop)).numpy()
+            yield Piece(columns, columns["name"], values)
+
+    stems = {"relations": 0} | (
+        {"relations.reverse": count} if reciprocal and format != "parquet" else {}
+    )
+    return [Part(folder, stem, (count, width), pieces(first), []) for stem, first in stems.items()]

@@ -1,0 +1,92 @@
+"""From names to ids and back, a piece of the dataset at a time."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from distkge.data.dataset import Dataset
+from distkge.declare import suggestion
+from distkge.errors import UserError
+
+TEXT = pa.large_string()
+QUALIFIER = "::"  # between type and name, where names are unique only within a type
+MOST_CLOSE = 20_000  # names that are compared with an unknown one
+
+
+def labels(rows: pa.Table, dataset: Dataset) -> pa.ChunkedArray:
+    """What identifies each entity: its name, or TYPE::NAME on a graph with type columns."""
+    if not dataset.manifest["qualified"]:
+        return rows["name"]
+    parts = rows["type"].cast(TEXT), rows["name"], pa.scalar(QUALIFIER, TEXT)
+    return pc.binary_join_element_wise(*parts)
+
+
+def text_array(names: Iterable[object]) -> pa.Array:
+    """Integers stand for their digits, as they do in an import."""
+    return names if isinstance(names, pa.Array) else pa.array(map(str, names), TEXT)
+
+
+class Names:
+    def __init__(self, dataset: Dataset) -> None:
+        self._dataset = dataset
+        self.relations: list[str] = dataset.relation_rows["name"].to_pylist()
+
+    def entity_ids(self, names: Sequence[str], required: bool = True) -> np.ndarray:
+        """-1 for an unknown name, unless they are required. A unique name needs no type."""
+        wanted = text_array(names).dictionary_encode()
+        ids, matches = np.full(len(wanted.dictionary), -1), np.zeros(len(wanted.dictionary), int)
+        bare = ids.copy()
+        for start, rows in self._pieces():
+            forms = [(labels(rows, self._dataset), ids)]
+            for column, found in (
+                forms + [(rows["name"], bare)] * self._dataset.manifest["qualified"]
+            ):
+                places = pc.index_in(column, wanted.dictionary).fill_null(-1).to_numpy()
+                hits = np.flatnonzero(places >= 0)
+                found[places[hits]] = start + hits
+                np.add.at(matches, places[hits], found is bare)
+        for place in np.flatnonzero((ids < 0) & (matches > 1))[:1]:
+            name, example = wanted.dictionary[place].as_py(), self.entities(bare[[place]])[0]
+            raise UserError(f"{name!r} has several types; name one, as in {example!r}")
+        ids = np.where(ids < 0, bare, ids)
+        if required and (ids < 0).any():
+            name = wanted.dictionary[int(ids.argmin())].as_py()
+            raise UserError(f"there is no entity {name!r}{suggestion(name, self._close(name))}")
+        return ids[wanted.indices.to_numpy()]
+
+    def relation_ids(self, names: Sequence[str], required: bool = True) -> np.ndarray:
+        wanted = text_array(names)
+        ids = pc.index_in(wanted, pa.array(self.relations, TEXT)).fill_null(-1).to_numpy()
+        if required and (ids < 0).any():
+            name = wanted[int(ids.argmin())].as_py()
+            partly = [known for known in self.relations if name.lower() in known.lower()]
+            hint = suggestion(name, self.relations[:MOST_CLOSE]) or suggestion(name, partly, 0)
+            raise UserError(f"there is no relation {name!r}{hint}")
+        return ids.astype(np.int64)
+
+    def entities(self, ids: np.ndarray) -> list[str]:
+        if not len(ids):
+            return []
+        wanted, places = np.unique(ids, return_inverse=True)
+        return labels(self._dataset.entity_rows_at(wanted), self._dataset).take(places).to_pylist()
+
+    def _pieces(self) -> Iterator[tuple[int, pa.Table]]:
+        start, columns = 0, ["name", "type"][: 1 + self._dataset.manifest["qualified"]]
+        for rows in self._dataset.entity_rows(range(self._dataset.entities), columns):
+            yield start, rows
+            start += len(rows)
+
+    def _close(self, name: str) -> list[str]:
+        """Names worth comparing: on a large graph, those that share one half with this one."""
+        halves, found = (name[: len(name) // 2 + 1], name[len(name) // 2 :]), []
+        for _, rows in self._pieces():
+            names = labels(rows, self._dataset)
+            if self._dataset.entities > MOST_CLOSE:
+                tests = (pc.match_substring(names, half, ignore_case=True) for half in halves)
+                names = names.filter(sum(test.to_numpy() for test in tests) > 0)
+            found += names.to_pylist()
+            if len(found) > MOST_CLOSE:
+                break
+        return found

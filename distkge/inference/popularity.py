@@ -1,0 +1,71 @@
+"""A baseline that learns nothing: a candidate scores the train edges that it answers a relation in."""
+
+from collections.abc import Iterator
+from types import SimpleNamespace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from distkge import kernels
+from distkge.data.answers import both_ways
+from distkge.data.dataset import Dataset
+from distkge.inference.scoring import BLOCKS
+from distkge.parallel.group import Group
+from distkge.parallel.rows import cut
+
+MERGE_EDGES = 1 << 22
+MANY = 1.5  # answers to a query, on average, from which a side counts as N (Bordes et al., 2013)
+
+
+class Popularity:
+    """Stands in for a `Scorer`, on one worker."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self._dataset, self.group = dataset, Group()
+        self.kernels = kernels.for_device(self.group.device)
+        self.entities = SimpleNamespace(width=1, spans=lambda: [range(dataset.entities)])
+        # Sorted keys, (direction << 32) + answer, and the edges of each.
+        self._keys, self._counts = np.empty(0, np.int64), np.empty(0)
+        waiting: list[np.ndarray] = []
+        for triples in dataset.stream("train"):
+            queries = both_ways(triples, dataset.relations).astype(np.int64)
+            waiting.append((queries[:, 1] << 32) + queries[:, 2])
+            if sum(map(len, waiting)) > max(MERGE_EDGES, len(self._keys)):
+                self._merge(waiting)
+        self._merge(waiting)
+
+    def relation_kinds(self) -> list[str]:
+        """For each relation: 1-1, 1-N (a head has many tails), N-1 or N-N."""
+        count = self._dataset.relations
+        distinct = np.bincount(self._keys >> 32, minlength=2 * count).clip(min=1).reshape(2, count)
+        many = self._dataset.relation_rows["edges"].to_numpy() / distinct >= MANY
+        return [f"{'1N'[int(heads)]}-{'1N'[int(tails)]}" for heads, tails in many.T]
+
+    def ask(self, anchors: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        return directions.astype(np.int64)
+
+    def paired(self, directions: np.ndarray, ids: np.ndarray) -> Tensor:
+        keys = (directions << 32) + ids
+        places = np.searchsorted(self._keys, keys).clip(max=len(self._keys) - 1)
+        return torch.from_numpy(
+            np.where(self._keys[places] == keys, self._counts[places], 0)
+        ).float()
+
+    def sweep(self, directions: np.ndarray) -> Iterator[tuple[np.ndarray, range, Tensor]]:
+        height, area = BLOCKS["cpu"]
+        for direction in np.unique(directions):
+            members = np.flatnonzero(directions == direction)
+            for ids in cut(range(self._dataset.entities), area // min(height, len(members))):
+                start = (direction << 32) + ids.start
+                first, last = np.searchsorted(self._keys, [start, start + len(ids)])
+                scores = np.zeros(len(ids), np.float32)
+                scores[self._keys[first:last] - start] = self._counts[first:last]
+                for part in cut(range(len(members)), height):
+                    yield members[part], ids, torch.from_numpy(np.tile(scores, (len(part), 1)))
+
+    def _merge(self, waiting: list[np.ndarray]) -> None:
+        counts = np.append(self._counts, np.ones(sum(map(len, waiting))))
+        self._keys, places = np.unique(np.concatenate([self._keys, *waiting]), return_inverse=True)
+        self._counts = np.bincount(places, counts)
+        waiting.clear()

@@ -1,0 +1,266 @@
+"""A trained run, answering by name. This is what `distkge.load` and `distkge.train` return."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from distkge.data.options import ImportOptions
+from distkge.declare import build
+from distkge.errors import UserError
+from distkge.inference import limits, prediction
+from distkge.inference.names import Names
+from distkge.inference.ranking import triples_to_rank
+from distkge.inference.scoring import Scorer
+from distkge.models import Model
+from distkge.models.registry import build_model, find_model, model_name
+from distkge.options import JobOptions
+from distkge.parallel.group import Group
+from distkge.parallel.join import join, pick_device
+from distkge.parallel.rows import look_up
+from distkge.storage import Location, PathLike
+from distkge.store.run import RunFolder
+
+UNKNOWN = "?"  # the side to predict, in a file of queries
+Answers = list[dict[str, Any]]  # rank, name and score, best first
+
+
+class Run:
+    """Its methods stream the embeddings from the run's folder, and need less memory than they take.
+
+    Each process works alone. Under torchrun, `together=True` shares a call among the ranks, which
+    must then all make it. `reading` takes the options of `prepare` that say how to read a file.
+    """
+
+    def __init__(
+        self, folder: PathLike, model: str | type[Model] | None = None, device: str = "auto"
+    ) -> None:
+        self.stored = RunFolder(folder)
+        self.dataset, self.options = self.stored.dataset, self.stored.options
+        self._kind, self._job = model, build(JobOptions, {"device": device})
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.stored.folder)!r})"
+
+    def info(self) -> dict[str, Any]:
+        return self.stored.info()
+
+    def metrics(self) -> list[dict[str, Any]]:
+        """The lines of metrics.jsonl."""
+        return self.stored.metrics()
+
+    def embeddings(self, names: Sequence[str]) -> np.ndarray:
+        """float32 [names, dim]"""
+        return self._rows("entities", self._names.entity_ids(_several(names)))
+
+    def relation_embeddings(self, names: Sequence[str], reverse: bool = False) -> np.ndarray:
+        """float32 [names, relation width]; with `reverse`, those of the reciprocal relations."""
+        if reverse and not self.options.reciprocal:
+            raise UserError("this run has no reciprocal relations")
+        ids = self._names.relation_ids(_several(names))
+        return self._rows("relations", ids + reverse * self.dataset.relations)
+
+    def evaluate(
+        self,
+        split: str = "test",
+        *,
+        triples: Any = None,
+        by: Sequence[str] = (),
+        typed: bool = False,
+        baseline: bool = False,
+        limit: int | None = None,
+        together: bool = False,
+        **reading: Any,
+    ) -> dict[str, Any]:
+        """Filtered ranking of a split, or of new `triples`; `by` takes relation, side and kind."""
+        from distkge.inference.evaluation import evaluate
+
+        if split not in self.dataset.sizes:
+            raise UserError(f"--split takes train, valid or test; not {split!r}")
+        if limit is not None:
+            _check_count("--limit", limit)
+        if triples is None:
+            ranked, left_out = triples_to_rank(self.stored, split, limit)
+            notes = {"split": split} | ({"left_out": left_out} if left_out else {})
+        else:
+            ids = self._triple_ids(triples, reading, required=False)[1]
+            known = ids[(ids >= 0).all(1)]
+            ranked = np.random.default_rng(0).permutation(np.unique(known, axis=0))[:limit]
+            notes = {"split": "given triples", "unknown": len(ids) - len(known)}
+        if not len(ranked):
+            raise UserError(
+                f"this run has no {split} triples to rank"
+                if triples is None
+                else "none of these triples has names that the run knows"
+            )
+        with self._group(together) as group:
+            scorer = self._scorer(group)
+            return evaluate(self.dataset, scorer, ranked, _several(by), typed, baseline) | notes
+
+    def predict(
+        self, *, head: str | None = None, relation: str, tail: str | None = None, **options: Any
+    ) -> Answers:
+        """The best tails for a head, or heads for a tail. The options are those of `predict_many`."""
+        if (head is None) == (tail is None):
+            raise UserError("give either a head or a tail")
+        anchor = self._names.entity_ids([tail if head is None else head])  # type: ignore[list-item]
+        direction = self._names.relation_ids([relation]) + (head is None) * self.dataset.relations
+        return self._answers(np.stack([anchor, direction], 1), **options)[0]
+
+    def predict_many(
+        self,
+        queries: Any,
+        *,
+        top: int = 10,
+        include_known: bool = False,
+        candidates: Sequence[str] | None = None,
+        any_type: bool = False,
+        **reading: Any,
+    ) -> list[dict[str, Any]]:
+        """For triples with "?" as their head or tail: head, relation, tail and `answers`.
+
+        Known triples are left out. Candidates are the given ones, or else, on a typed graph, those
+        of the types that the relation takes.
+        """
+        from distkge.inference.triples import read_triples
+
+        columns = read_triples(queries, build(ImportOptions, reading))
+        triples = list(zip(*(column.to_pylist() for column in columns), strict=True))
+        for head, relation, tail in triples:
+            if (head == UNKNOWN) == (tail == UNKNOWN):
+                raise UserError(
+                    f"the query {head, relation, tail} needs one {UNKNOWN}, as head or tail"
+                )
+        anchors = self._names.entity_ids([t if h == UNKNOWN else h for h, _, t in triples])
+        for_heads = np.array([head == UNKNOWN for head, _, _ in triples])
+        directions = self._names.relation_ids(columns[1]) + for_heads * self.dataset.relations
+        asked = np.stack([anchors, directions], 1)
+        found = self._answers(asked, top, include_known, candidates, any_type)
+        return [
+            {"head": head, "relation": relation, "tail": tail, "answers": answers}
+            for (head, relation, tail), answers in zip(triples, found, strict=True)
+        ]
+
+    def score(self, triples: Any, *, allow_unknown: bool = False, **reading: Any) -> np.ndarray:
+        """float32: a score for each triple, in order; NaN for an unknown name, if that is allowed."""
+        return self.scored(triples, allow_unknown=allow_unknown, **reading)[1]
+
+    def scored(
+        self, triples: Any, *, allow_unknown: bool = False, **reading: Any
+    ) -> tuple[list[Any], np.ndarray]:
+        """The heads, relations and tails as they were read, and their scores."""
+        columns, ids = self._triple_ids(triples, reading, required=not allow_unknown)
+        known, scores = (ids >= 0).all(1), np.full(len(ids), np.nan, np.float32)
+        with self._group() as group:
+            scores[known] = prediction.score(self._scorer(group), ids[known])
+        return columns, scores
+
+    def neighbors(self, name: str, top: int = 10) -> Answers:
+        """The entities whose embeddings have the highest cosine with this one's."""
+        _check_count("--top", top)
+        one, top = int(self._names.entity_ids([name])[0]), min(top, self.dataset.entities)
+        with self._group() as group:
+            ids, cosines = prediction.neighbors(self.stored.rows("entities"), one, top, group)
+        return self._named(ids[None], cosines[None])[0]
+
+    def export(
+        self,
+        out: PathLike,
+        format: str = "parquet",
+        *,
+        partitions: int | None = None,
+        together: bool = False,
+    ) -> dict[str, Any]:
+        """Write parquet, npy, safetensors, tsv or word2vec files. Returns their model.json."""
+        from distkge.inference.export import export
+
+        with self._group(together) as group:
+            return export(self.stored, Location.of(out), format, partitions, group)
+
+    def report(self, out: PathLike | None = None) -> str:
+        """Write one self-contained HTML page, by default RUN/report.html. Returns its path."""
+        from distkge.inference.report import write_report
+
+        with self._group() as group:
+            return write_report(self.stored, self._scorer(group), out)
+
+    @cached_property
+    def _names(self) -> Names:
+        return Names(self.dataset)
+
+    @cached_property
+    def _model(self) -> Model:
+        name = self.options.model
+        if name.startswith("custom:") and self._kind is None:
+            raise UserError(
+                f"a run holds no code, so name this one's model: --model FILE.py:{name[7:]}"
+            )
+        kind = find_model(self._kind or name)
+        model = build_model(kind, self.options)
+        if (model_name(kind), model.relation_width) != (name, self.stored.model["relation_width"]):
+            raise UserError(f"{kind.__name__} is not the model that this run trained ({name})")
+        return model
+
+    @contextmanager
+    def _group(self, together: bool = False) -> Iterator[Group]:
+        if together:
+            with join(self._job) as group:
+                yield group
+        else:
+            yield Group(pick_device(self._job.device))
+
+    def _scorer(self, group: Group) -> Scorer:
+        return Scorer.of_run(self.stored, self._model, group)
+
+    def _rows(self, table: str, ids: np.ndarray) -> np.ndarray:
+        return look_up(self.stored.rows(table), ids, Group()).numpy()
+
+    def _triple_ids(
+        self, triples: Any, reading: dict[str, Any], required: bool
+    ) -> tuple[list, np.ndarray]:
+        from distkge.inference.triples import read_triples, triple_ids
+
+        columns = read_triples(triples, build(ImportOptions, reading))
+        return columns, triple_ids(columns, self._names, required)
+
+    def _answers(
+        self,
+        queries: np.ndarray,
+        top: int = 10,
+        include_known: bool = False,
+        candidates: Sequence[str] | None = None,
+        any_type: bool = False,
+    ) -> list[Answers]:
+        _check_count("--top", top)
+        barred, top = None, min(top, self.dataset.entities)
+        if candidates is not None:
+            barred = limits.by_list(self._names.entity_ids(_several(candidates)))
+        elif self.dataset.manifest["types"] and not any_type:
+            barred = limits.by_type(self.dataset)
+        with self._group() as group:
+            scorer = self._scorer(group)
+            return self._named(
+                *prediction.predict(self.dataset, scorer, queries, top, include_known, barred)
+            )
+
+    def _named(self, ids: np.ndarray, scores: np.ndarray) -> list[Answers]:
+        found = scores > -np.inf
+        names = iter(self._names.entities(ids[found]))
+        return [
+            [
+                {"rank": i, "name": next(names), "score": float(s)}
+                for i, s in enumerate(row[kept], 1)
+            ]
+            for row, kept in zip(scores, found, strict=True)
+        ]
+
+
+def _several(names: Sequence[str]) -> Sequence[str]:
+    return [names] if isinstance(names, str) else names
+
+
+def _check_count(option: str, count: int) -> None:
+    if count < 1:
+        raise UserError(f"{option} must be at least 1, not {count}")

@@ -1,0 +1,38 @@
+"""Reads a user's triples for scoring or ranking: in any input format, in their order, repeats kept."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from distkge.data.options import ImportOptions
+from distkge.data.readers import read
+from distkge.data.readers.rows import TRIPLE, TYPE_MARK
+from distkge.data.sources import find_parts
+from distkge.data.tally import Tally
+from distkge.errors import UserError
+from distkge.inference.names import QUALIFIER, Names
+
+
+def read_triples(source: Any, options: ImportOptions) -> list[pa.Array]:
+    """The names of the heads, the relations and the tails."""
+    tally = Tally()
+    with find_parts(source, options) as splits:
+        parts = [part for parts in splits.values() for part in parts]
+        batches = [batch.select(TRIPLE) for part in parts for batch in read(part, options, tally)]
+    if not batches:
+        raise UserError(f"{parts[0].name} has no triples")
+    columns = [column.combine_chunks() for column in pa.Table.from_batches(batches).columns]
+    if options.type_columns:
+        for side in (0, 2):
+            columns[side] = pc.replace_substring(
+                columns[side], TYPE_MARK, QUALIFIER, max_replacements=1
+            )
+    return columns
+
+
+def triple_ids(columns: list[pa.Array], names: Names, required: bool) -> np.ndarray:
+    """int32 [n, 3], with -1 for an unknown name unless they are required."""
+    heads, tails = names.entity_ids(pa.concat_arrays(columns[::2]), required).reshape(2, -1)
+    return np.stack([heads, names.relation_ids(columns[1], required), tails], 1).astype(np.int32)
