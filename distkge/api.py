@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from distkge.data.options import ImportOptions
@@ -95,7 +95,7 @@ def fit(data: Any, out: PathLike, values: Mapping[str, Any]) -> None:
 
 
 def bench(
-    data: PathLike | list[int], folder: PathLike, values: Mapping[str, Any]
+    data: PathLike | Sequence[int], folder: PathLike, values: Mapping[str, Any]
 ) -> dict[str, Any]:
     """Time training on a graph, or on one of [entities, relations, edges] generated in `folder`."""
     model, given, job, importing = _sorted(values)

@@ -125,9 +125,10 @@ def claim(folder: Location, kind: str) -> None:
         raise UserError(f"{folder} is not empty and is not a distkge {kind}; choose another --out")
 
 
-def write_manifest(file: Location, kind: str, content: dict[str, Any]) -> None:
+def write_manifest(file: Location, kind: str, content: dict[str, Any]) -> dict[str, Any]:
     manifest = {"kind": kind, "format": FORMATS[kind], **content}
     file.write(json.dumps(manifest, indent=1, ensure_ascii=False).encode() + b"\n")
+    return manifest
 
 
 def read_manifest(file: Location, kind: str) -> dict[str, Any]:

@@ -149,9 +149,7 @@ def export(values: dict[str, Any]) -> None:
     """Write the embeddings with their names."""
     run, as_json = _load(values)
     manifest = run.export(**values, together=is_launched())
-    say(
-        f"exported {manifest['entities']:,} entities and {manifest['relations']:,} relations to {values['out']}"
-    )
+    say(f"exported {manifest['entities']:,} entities, and the relations, to {values['out']}")
     if as_json:
         show(manifest, True)
 

@@ -1,4 +1,4 @@
-"""Exports a run's embeddings. Each worker writes its share of the parts, and `model.json` is last."""
+"""Exports embeddings. Each worker writes its share of the parts, and `model.json` is last."""
 
 import re
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ OURS = re.compile(
 def export(
     run: RunFolder, folder: Location, format: str, parts: int | None, group: Group
 ) -> dict[str, Any]:
-    """Collective. Parquet has a part for each partition of the run by default, and the others one."""
+    """Collective. By default Parquet has a part for each partition, and the others have one."""
     if format not in FORMATS:
         raise UserError(f"--format takes one of: {', '.join(FORMATS)}; not {format!r}")
     if parts is not None and parts < 1:
@@ -71,8 +71,7 @@ def export(
         "options": run.manifest["options"],
         "files": dict(sorted(files.items())),
     }
-    group.first(lambda: write_manifest(folder / MANIFEST, "export", manifest))
-    return manifest
+    return group.first(lambda: write_manifest(folder / MANIFEST, "export", manifest))
 
 
 def _clear(run: RunFolder, folder: Location) -> None:
@@ -99,7 +98,7 @@ def _entity_pieces(run: RunFolder, ids: range, advance: Any) -> Iterator[Piece]:
 
 
 def _relation_parts(run: RunFolder, folder: Location, format: str) -> list[Part]:
-    """Parquet has the reverse relations in a column, and the other formats in files of their own."""
+    """Parquet has the reverse relations in a column, and the others in files of their own."""
     count, names = run.dataset.relations, run.dataset.relation_rows.select(["name"])
     width, reciprocal = run.model["relation_width"], run.options.reciprocal
 

@@ -1,4 +1,4 @@
-"""A baseline that learns nothing: a candidate scores the train edges that it answers a relation in."""
+"""A baseline that learns nothing: a candidate scores how often it answers the relation."""
 
 from collections.abc import Iterator
 from types import SimpleNamespace
@@ -67,5 +67,5 @@ class Popularity:
     def _merge(self, waiting: list[np.ndarray]) -> None:
         counts = np.append(self._counts, np.ones(sum(map(len, waiting))))
         self._keys, places = np.unique(np.concatenate([self._keys, *waiting]), return_inverse=True)
-        self._counts = np.bincount(places, counts)
+        self._counts = np.bincount(places, counts).astype(float)
         waiting.clear()

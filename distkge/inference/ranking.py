@@ -117,7 +117,7 @@ def triples_to_rank(run: RunFolder, split: str, limit: int | None = None) -> tup
 
 
 def glance_limit(run: RunFolder) -> int:
-    """The test triples that `train` and `report` rank. On a large graph, the rest is left to `eval`."""
+    """The most test triples that `train` and `report` rank; the rest is left to `eval`."""
     return max(run.options.valid_triples, GLANCE_SCORES // run.dataset.entities)
 
 

@@ -102,7 +102,7 @@ class Run:
     def predict(
         self, *, head: str | None = None, relation: str, tail: str | None = None, **options: Any
     ) -> Answers:
-        """The best tails for a head, or heads for a tail. The options are those of `predict_many`."""
+        """The best tails for a head, or heads for a tail, with the options of `predict_many`."""
         if (head is None) == (tail is None):
             raise UserError("give either a head or a tail")
         anchor = self._names.entity_ids([tail if head is None else head])  # type: ignore[list-item]
@@ -144,7 +144,7 @@ class Run:
         ]
 
     def score(self, triples: Any, *, allow_unknown: bool = False, **reading: Any) -> np.ndarray:
-        """float32: a score for each triple, in order; NaN for an unknown name, if that is allowed."""
+        """A float32 score for each triple, in order; NaN for an unknown name, if allowed."""
         return self.scored(triples, allow_unknown=allow_unknown, **reading)[1]
 
     def scored(

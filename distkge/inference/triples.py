@@ -1,4 +1,4 @@
-"""Reads a user's triples for scoring or ranking: in any input format, in their order, repeats kept."""
+"""Reads triples to score or rank: in any input format, in their order, with repeats kept."""
 
 from typing import Any
 

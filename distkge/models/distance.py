@@ -53,6 +53,7 @@ class TransH(Translation):
 class TransR(Translation):
     """Lin et al., 2015."""
 
+    comparators = (Comparator.L1, Comparator.L2)
     formula = "margin - distance(M @ h + r, M @ t)"
     relation_layout = "r, then M, dim x dim, row by row"
     has_matrices = True
@@ -73,6 +74,7 @@ class TransR(Translation):
 class TransD(Translation):
     """Ji et al., 2015."""
 
+    comparators = (Comparator.L1, Comparator.L2)
     formula = (
         "margin - distance(g(h) + r, g(t)), g(e) = e + (e_p @ e) * r_p;"
         " an entity's row is e, then e_p"

@@ -1,4 +1,4 @@
-"""Starts the workers of `--workers N`, as fresh processes that are reachable from this machine only.
+"""Starts the workers of `--workers N`, as fresh processes that only this machine can reach.
 
 They get a function's name and JSON arguments, so a notebook or an unguarded script can start them.
 """

@@ -17,7 +17,7 @@ Bucket = tuple[range, range]  # the edges with a head in the first range and a t
 
 @dataclass(frozen=True)
 class Layout:
-    """How a table's ids are cut into partitions, and how many of them a worker has on its device."""
+    """How a table's ids are cut into partitions, and how many a worker has on its device."""
 
     count: int
     workers: int

@@ -49,7 +49,8 @@ class Watch:
             raise TrainingError(cause) from error
 
     def _beat(self) -> None:
-        keys, counts = [f"beat/{rank}" for rank in range(len(self._hosts))], {}
+        keys = [f"beat/{rank}" for rank in range(len(self._hosts))]
+        counts: dict[int, bytes] = {}
         with suppress(RuntimeError):  # the store is gone, which shows as silence
             self._store.add(keys[self._rank], 1)
             while not self._done.wait(BEAT):

@@ -95,7 +95,7 @@ def _mark(
                 continue
             for pair in answers:
                 if sieve[pair & (SIEVE - 1)]:
-                    j = np.searchsorted(negatives, np.int32(pair & 0xFFFFFFFF))
+                    j = int(np.searchsorted(negatives, np.int32(pair & 0xFFFFFFFF)))
                     while j < count and negatives[j] == pair & 0xFFFFFFFF:
                         marks[group, i, order[group, j]] = True
                         j += 1

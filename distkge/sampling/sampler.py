@@ -3,7 +3,7 @@
 Everything is keyed by seed, epoch, window and step, so a run can resume at any block.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -75,7 +75,7 @@ class Sampler:
         self._relations = Directory.fixed(feed.relations, feed.relations.home())
         self.stopwatch = Stopwatch()
 
-    def blocks(self, epoch: int, window: int = 0, step: int = 0) -> Iterator[Block]:
+    def blocks(self, epoch: int, window: int = 0, step: int = 0) -> Generator[Block, None, None]:
         """Collective: an epoch's blocks, from a step of a window on."""
         depth = self._feed.depth
         with ThreadPoolExecutor(depth) as readers, ThreadPoolExecutor(depth) as samplers:

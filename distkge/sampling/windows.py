@@ -52,7 +52,8 @@ class Windows:
         middles = (shuffled.cumsum() - shuffled / 2) / shuffled.sum()
         windows: list[list[Piece]] = [[] for _ in range(count)]
         for index, middle in zip(order.tolist(), middles, strict=True):
-            piece = Piece(*found[index // stride], stride, index % stride)
+            cell, bucket = found[index // stride]
+            piece = Piece(cell, bucket, stride, index % stride)
             windows[min(count - 1, int(middle * count))].append(piece)
         return windows
 
@@ -74,7 +75,7 @@ def weights_of(edges: np.ndarray) -> np.ndarray:
 
 
 def tiled(edges: np.ndarray, size: int, random: np.random.Generator) -> np.ndarray:
-    """[tiles, size, 4] in random order, each of one relation. Padding has head -1 and comes last."""
+    """[tiles, size, 4] in random order, each of one relation, and padded with -1."""
     if size == 1:
         return edges[:, None]
     tiles = -(-np.bincount(edges[:, 1]) // size)

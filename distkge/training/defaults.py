@@ -1,42 +1,140 @@
-"""Chooses every option that the user left open, from the model, the loss and the graph's shape."""
+"""Chooses every option that the user left open, from the model, the loss and the graph's shape.
 
+The rules were tuned on the validation splits of graphs of several densities. They look at counts
+alone, so the same command makes the same choices on any machine and any number of workers.
+"""
+
+import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from distkge.data.dataset import Dataset
 from distkge.declare import build
-from distkge.models import Model
+from distkge.models import Comparator, Model, RotatE, TransD
 from distkge.models.registry import model_name
 from distkge.options import TrainOptions
 
+STEPS = 6000  # of a run, within the limits on epochs
+MOST_MASKED_EDGES = 5_000_000  # beyond this, a negative is seldom a known edge
 VALIDATION_SHARE = 0.15  # of training's arithmetic
 
 
 def choose(given: Mapping[str, Any], kind: type[Model], dataset: Dataset) -> TrainOptions:
+    """Each rule sees the choices before it, and never overrides one."""
     values = {**given, "model": model_name(kind)}
-    edges = dataset.sizes["train"]
-    default = values.setdefault
-    default("loss", "softmax")
-    default("dim", 200)
-    default("reciprocal", True)
-    default("init_scale", 0.001)
-    default("margin", 0.0)
-    default("correction", True)
-    default("regularizer", "n3")
-    default("regularization", 0.05)
-    default("dropout", 0.0)
-    default("relation_prediction", 0.0)
-    default("negatives", 256)
-    default("chunk_size", 256)
-    default("tile_size", 32 if kind.is_tiled() else 1)
-    default("mask", "target")
-    default("epochs", 20)
-    default("batch_size", 1024)
-    default("optimizer", "adagrad")
-    default("lr", 0.1)
-    default("relation_lr", values["lr"])
-    default("lr_decay", "none")
-    default("eval_every", 3)
-    default("valid_triples", 3000)
-    default("patience", 3)
+    is_distance = kind.comparators[0] != Comparator.DOT
+    family = _distance if is_distance else _bilinear
+    values.setdefault("loss", "self-adversarial" if is_distance else "softmax")
+    for rule in _sizes, _batches, family, _rates, _validation:
+        values = {**rule(values, kind, dataset), **values}
     return build(TrainOptions, values)
+
+
+def _power_of_two(near: float, least: int, most: int) -> int:
+    return min(most, max(least, 1 << round(math.log2(max(1, near)))))
+
+
+def _sizes(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> dict[str, Any]:
+    negatives = _power_of_two(2.3 * dataset.entities**0.5, 128, 1024)
+    if values["loss"] != "softmax":
+        negatives //= 2
+    return {
+        "dim": 128 if kind.has_matrices else 400 if issubclass(kind, TransD) else 200,
+        "reciprocal": True,
+        "negatives": 32 if kind.defines("transform") else negatives,  # each tile transforms them
+        "batch_size": _power_of_two(2 * dataset.sizes["train"] ** 0.5, 128, 65_536),
+        "correction": True,
+        "dropout": 0.0,
+        "relation_prediction": 0.0,
+    }
+
+
+def _batches(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> dict[str, Any]:
+    batch, negatives = values["batch_size"], values["negatives"]
+    # A batch should mix many relations, and a relation should fill its tiles.
+    tile = _power_of_two(min(batch / 64, dataset.sizes["train"] / dataset.relations / 8), 8, 256)
+    epochs = min(100, max(10, round(STEPS * batch / dataset.sizes["train"])))
+    return {
+        "chunk_size": batch if negatives == "all" else max(64, negatives),
+        "tile_size": tile if kind.is_tiled() else 1,
+        "epochs": max(1, epochs // 3) if "init_from" in values else epochs,
+    }
+
+
+def _bilinear(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> dict[str, Any]:
+    # The sparser the adjacency matrix, the less an entity's edges pin its embedding down.
+    filled = dataset.sizes["train"] / dataset.entities**2
+    weight = float(f"{np.interp(math.log10(filled), [-4, -3, -1], [0.1, 0.05, 0.01]):.2g}")
+    # The margin loss is a sum over the negatives, where the others are means.
+    negatives = values["negatives"] if isinstance(values["negatives"], int) else 1
+    share = {"margin": negatives, "logistic": 0.5, "reconstruction": 0.1}.get(values["loss"], 1)
+    small = not kind.has_matrices and values.get("optimizer") != "sgd"  # SGD would stall near zero
+    return {
+        "optimizer": "adagrad",
+        "init_scale": 0.001 if small else 0.05,
+        "margin": 1.0 if values["loss"] == "margin" else 0.0,
+        "regularizer": "dura" if kind.has_matrices else "n3",
+        "regularization": weight * share,
+        "mask": "target" if values["loss"] == "softmax" else _mask(values, dataset),
+    }
+
+
+def _distance(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> dict[str, Any]:
+    comparator = values.get("distance", kind.comparators[0].value)
+    margin = values.get("margin", {"margin": 3.0, "reconstruction": 2.0}.get(values["loss"], 9.0))
+    # Random entities start about one margin apart.
+    width = values["dim"] // (2 if kind.has_halves and not kind.is_complex else 1)
+    spread = {"l1": 1.4 * width, "l2": (3 * width) ** 0.5}.get(comparator, 0.9 * width)
+    reach = margin if margin > 0 and values["loss"] != "margin" else 9.0
+    return {
+        "optimizer": "adam",
+        "distance": comparator,
+        "margin": margin,
+        "init_scale": float(f"{reach / spread:.2g}"),
+        "regularizer": "l2",
+        "regularization": 0.0,
+        "mask": "target" if values["loss"] == "softmax" else _mask(values, dataset),
+    }
+
+
+def _mask(values: dict[str, Any], dataset: Dataset) -> str:
+    useful = values["loss"] != "reconstruction" and dataset.sizes["train"] <= MOST_MASKED_EDGES
+    return "known" if useful else "target"
+
+
+def _rates(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> dict[str, Any]:
+    optimizer = values["optimizer"]
+    if "distance" in values:  # its step goes with the size of its values
+        usual = (
+            values["init_scale"]
+            * {"adam": 0.1, "adagrad": 1, "row-adagrad": 2, "sgd": 1}[optimizer]
+        )
+    else:
+        usual = {"adam": 0.005, "adagrad": 0.3, "row-adagrad": 0.4, "sgd": 0.03}[optimizer]
+    if optimizer == "sgd":  # the objective is a mean, and a row is in few of a batch's edges
+        usual *= min(values["batch_size"], dataset.entities) * (
+            values["init_scale"] if "distance" in values else 1
+        )
+    lr = values.get("lr", float(f"{usual:.2g}"))
+    ratio = 0.4 / values["init_scale"] if issubclass(kind, RotatE) else 1  # angles are near 1
+    ratio *= 0.25 if kind.has_matrices else 1
+    return {
+        "lr": lr,
+        "relation_lr": float(f"{lr * ratio:.2g}") if ratio != 1 else lr,
+        "lr_decay": "linear",
+    }
+
+
+def _validation(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> dict[str, Any]:
+    """A ranked triple costs a score for each entity; an edge three for each negative."""
+    negatives = dataset.entities if values["negatives"] == "all" else values["negatives"]
+    affordable = VALIDATION_SHARE * 3 * dataset.sizes["train"] * negatives / dataset.entities
+    triples = values.get("valid_triples", int(min(5000, max(200, 3 * affordable))))
+    every = math.ceil(min(triples, dataset.sizes["valid"]) / affordable)
+    return {
+        "valid_triples": triples,
+        "eval_every": max(1, every, values["epochs"] // 10),
+        "patience": 4,
+    }

@@ -80,7 +80,7 @@ def _open(request: Request, token: str, group: Group) -> RunFolder:
             f"rank {group.rank} does not see the {request.out} that rank 0 wrote; give --out a"
             " shared folder, or an object store such as s3://"
         )
-    run.checkpoint, run.dataset.cells("train")  # noqa: B018  (read them while errors are shared)
+    _ = run.checkpoint, run.dataset.cells("train")  # read here, where all ranks share an error
     return run
 
 

@@ -1,7 +1,7 @@
 """A worker's tables, and the loop that trains them on one block of steps after another."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from contextlib import ExitStack, closing
 from typing import Any
 
@@ -98,8 +98,8 @@ class Trainer:
         """Keep the rows of each table whose ids are marked as they are."""
         self._eager.frozen = {self.tables[k]: v.to(self.group.device) for k, v in marks.items()}
 
-    def blocks(self, epoch: int, window: int = 0, step: int = 0) -> Iterator[Block]:
-        with closing(self.sampler.blocks(epoch, window, step)) as blocks:  # type: ignore[type-var]
+    def blocks(self, epoch: int, window: int = 0, step: int = 0) -> Generator[Block, None, None]:
+        with closing(self.sampler.blocks(epoch, window, step)) as blocks:
             while True:
                 with self.stopwatch("waiting"):
                     block = next(blocks, None)

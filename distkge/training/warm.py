@@ -56,9 +56,7 @@ def match(run: RunFolder, earlier: RunFolder) -> None:
     for name, ids in sources.items():
         kept = np.count_nonzero(ids >= 0)
         dropped = getattr(earlier.dataset, name) - kept
-        say(
-            f"{name} from {earlier.folder}: {kept:,} kept, {len(ids) - kept:,} new, {dropped:,} dropped"
-        )
+        say(f"warm {name}: {kept:,} kept, {len(ids) - kept:,} new, {dropped:,} dropped")
     if (sources["entities"] < 0).all():
         raise UserError(f"--init-from {earlier.folder} has no entity in common with this graph")
 
@@ -70,9 +68,7 @@ def match(run: RunFolder, earlier: RunFolder) -> None:
     found = [triples[np.isin(triples[:, 0], heads)] for triples in earlier.dataset.stream("train")]
     seen |= np.isin(records, as_records(np.concatenate(found)))
     if seen.any():
-        say(
-            f"{seen.sum():,} valid and test triples were trained on before, and are left out of the scores"
-        )
+        say(f"{seen.sum():,} held-out triples were trained on before, and will not be scored")
     if run.options.reciprocal:
         ids = sources["relations"]
         sources["relations"] = np.append(
@@ -90,7 +86,7 @@ def start(run: RunFolder, fresh: dict[str, Source], trainer: Trainer) -> dict[st
     def source(name: str) -> Source:
         layout, ids = trainer.tables[name].layout, run.warm[name]
         state = with_state and latest["tables"].get(f"{name}.state")
-        parts = earlier.rows(name), state and SavedRows(earlier.folder, state, Group())
+        parts: Any = earlier.rows(name), state and SavedRows(earlier.folder, state, Group())
 
         @lru_cache(2)  # one pass over the earlier table serves a whole partition
         def rows(partition: int, part: int) -> Tensor:

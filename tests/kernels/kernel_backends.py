@@ -28,12 +28,16 @@ def call(package, device, dtype, name, *arguments, upstream=None, strided=False,
     """Run `name` of a kernel package on copies of the arguments."""
 
     def copy(value):
+        if isinstance(value, list | tuple):
+            return [copy(item) for item in value]
         if not torch.is_tensor(value):
             return value
         value = value.to(device, dtype if value.is_floating_point() else None, copy=True)
         return torch.stack([value, value], -1)[..., 1] if strided else value
 
     def fetch(value):
+        if isinstance(value, list):
+            return [fetch(item) for item in value]
         return value.detach().cpu() if torch.is_tensor(value) else value
 
     function = getattr(importlib.import_module(f"distkge.kernels.{package}"), name)

@@ -35,9 +35,9 @@ def test_the_last_rows_of_a_table_above_2_31_elements(optimizer):
     rows, gradients = integers(0, tail, 300), normal(300, width)
     expected = torch.zeros(tail, width).double(), torch.zeros(tail, extra).double()
     for values in gradients.abs(), gradients:
-        reference.update_rows(optimizer, *expected, rows, values.double(), 0.1, slots)
+        reference.update_rows(optimizer, *expected, [(rows, values.double())], 0.1, slots)
         last = rows.cuda() + size - tail
-        gpu.update_rows(optimizer, table, state, last, values.cuda(), 0.1, slots)
+        gpu.update_rows(optimizer, table, state, [(last, values.cuda())], 0.1, slots)
     for actual, wanted in zip((table, state), expected, strict=True):
         torch.testing.assert_close(actual[-tail:].cpu(), wanted.float(), rtol=1e-4, atol=1e-5)
     assert not any(block.any() for block in table[:-tail].split(2**20))
@@ -59,7 +59,7 @@ def test_row_adagrad_across_many_programs(width):
     count = 2**24 // width
     size = count // 4
     rows = (integers(0, size, count).double() ** 3 / size**2).int()
-    tensors = normal(size, width), torch.ones(size, 1), rows, normal(count, width, seed=1)
+    tensors = normal(size, width), torch.ones(size, 1), [(rows, normal(count, width, seed=1))]
     arguments = "update_rows", "row-adagrad", *tensors, 0.1, integers(0, 9, size)
     actual = call("gpu", "cuda", torch.float32, *arguments).arguments
     expected = call("reference", "cuda", torch.float64, *arguments).arguments

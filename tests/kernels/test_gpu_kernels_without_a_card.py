@@ -27,7 +27,7 @@ def launch_softmax(m, n, width):
 def launch_update(optimizer, size, width, count, rate=0.1):
     table, state = normal(size, width), normal(size, state_width(optimizer, width))
     rows, slots = integers(0, size, count + 1)[count % 2 :][:count], integers(0, 1, size)
-    gpu.update_rows(optimizer, table, state, rows, normal(count, width), rate, slots)
+    gpu.update_rows(optimizer, table, state, [(rows, normal(count, width))], rate, slots)
 
 
 def test_every_kernel_compiles_for_hopper():

@@ -12,7 +12,7 @@ from kernel_backends import (
     vectors,
 )
 
-from distkge.kernels.reference import MASKED, Comparator, state_width
+from distkge.kernels.reference import MASKED, Comparator, joined, state_width
 
 FLOAT32, BFLOAT16 = 2e-5, 3e-2
 DISTANCES = [Comparator.L1, Comparator.L2, Comparator.MODULI]
@@ -179,15 +179,17 @@ def check_update(run, optimizer, size, width, rows):
     gradients = normal(len(rows), width, seed=3)
     gradients[rows == 2] = 0  # with no state either: 0 / 0 must not arise
     slots = integers(-5, 5, size)
-    arguments = "update_rows", optimizer, table, state, rows, gradients, 0.3, slots
+    parts = list(zip(rows.tensor_split(2), gradients.tensor_split(2), strict=True))
+    arguments = "update_rows", optimizer, table, state, parts, 0.3, slots
     actual, expected = run(*arguments).arguments, call_reference(*arguments).arguments
     untouched = ~torch.isin(torch.arange(size), rows)
     for at, before in (1, table), (2, state):
         torch.testing.assert_close(actual[at], expected[at].float(), rtol=1e-3, atol=1e-4)
         assert torch.equal(actual[at][untouched], before[untouched])
     skipped = (rows < 0) | (rows >= size)
-    assert torch.equal(actual[4][skipped], gradients[skipped])
-    assert torch.equal(actual[3], rows)
+    rows_after, gradients_after = joined(actual[3])
+    assert torch.equal(gradients_after[skipped], gradients[skipped])
+    assert torch.equal(rows_after, rows)
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)

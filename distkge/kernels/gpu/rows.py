@@ -10,6 +10,7 @@ from torch import Tensor
 
 from distkge.kernels import reference
 from distkge.kernels.gpu.tiles import launch
+from distkge.kernels.reference import Parts, joined
 
 ADAGRAD_EPSILON = tl.constexpr(reference.ADAGRAD_EPSILON)
 ADAM_EPSILON = tl.constexpr(reference.ADAM_EPSILON)

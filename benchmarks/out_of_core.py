@@ -1,0 +1,81 @@
+"""A table and state of 4 GB, trained, ranked, exported and queried in 1.5 GB of memory.
+
+python -m benchmarks.out_of_core [--entities 5000000] [--memory 1.5GB]
+
+The second epoch on disk has its parked file written out and dropped from the page cache every
+second, so that its reads come from the disk. This needs Linux.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from benchmarks.common import DISTKGE, flags, run_json, table
+from distkge.data.synthetic import generate
+
+WORK = {"dim": 100, "batch_size": 10_000, "negatives": 256, "chunk_size": 1000, "device": "cpu"}
+
+
+def watched(*command: Any, evict: Path | None = None) -> tuple[float, float, float]:
+    """Seconds, peak resident GB, and GB read from the disk."""
+    started = time.perf_counter()
+    with subprocess.Popen([*DISTKGE, *map(str, command)], stdout=subprocess.DEVNULL) as job:
+        while not (ended := os.wait4(job.pid, os.WNOHANG if evict else 0))[0]:
+            for link in Path(f"/proc/{job.pid}/fd").iterdir():
+                with suppress(OSError):
+                    if os.readlink(link).startswith(str(evict)):
+                        with link.open("rb") as parked:
+                            os.fdatasync(parked)
+                            os.posix_fadvise(parked.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            time.sleep(1)
+    _, status, used = ended
+    assert status == 0, command
+    return time.perf_counter() - started, used.ru_maxrss * 1024 / 1e9, used.ru_inblock * 512 / 1e9
+
+
+def rows(entities: int, memory: str, folder: Path) -> Iterator[list[str]]:
+    def row(name: str, measured: tuple[float, ...], speed: str = "") -> list[str]:
+        return [name, f"{measured[0]:.1f}", f"{measured[1]:.2f}", f"{measured[2]:.1f}", speed]
+
+    data = generate(folder / "graph", entities, 100, 20 * entities, test=1000).folder
+    found = run_json(*DISTKGE, "bench", data, *flags(WORK), "--json")
+    whole, run = found["edges_per_second"], folder / "run"
+    yield row(
+        "An epoch in memory",
+        (found["seconds_per_epoch"], found["peak_host_bytes"] / 1e9, 0),
+        f"{whole:,.0f}",
+    )
+    (scratch := folder / "scratch").mkdir()
+    job = flags(
+        {**WORK, "memory": memory, "scratch": scratch, "eval_every": 0, "checkpoint_seconds": 1e9}
+    )
+    for epoch, (name, evict) in enumerate([("cached", None), ("evicted", scratch)], 1):
+        measured = watched("train", data, "--out", run, *job, "--epochs", epoch, evict=evict)
+        speed = json.loads((run / "metrics.jsonl").read_text().splitlines()[-1])["edges_per_second"]
+        yield row(f"train, parked and {name}", measured, f"{speed:,.0f} ({speed / whole:.0%})")
+    yield row("eval, 1,000 triples", watched("eval", run))
+    yield row("export", watched("export", run, "--out", folder / "export"))
+    yield row("predict", watched("predict", run, "--head", "1", "--relation", "1"))
+    tiny = generate(folder / "tiny", 10, 2, 100).folder
+    watched("train", tiny, "--out", folder / "tiny-run", "--epochs", 1)
+    yield row(
+        "predict among 10 entities",
+        watched("predict", folder / "tiny-run", "--head", "1", "--relation", "1"),
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--entities", type=int, default=5_000_000)
+    parser.add_argument("--memory", default="1.5GB")
+    given = parser.parse_args()
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as name:
+        header = "Work", "Seconds", "Peak, GB", "Read from disk, GB", "Edges/s"
+        table(header, rows(given.entities, given.memory, Path(name)))

@@ -1,0 +1,23 @@
+"""Negatives stay uniform when a parked partition shows only a run of its rows."""
+
+import numpy as np
+
+from distkge.data.dataset import Dataset
+from distkge.parallel.directory import Directory
+from distkge.parallel.schedule import Layout, rounds
+from distkge.sampling.negatives import Negatives
+from distkge.sampling.routing import route
+
+
+def test_runs_of_parked_rows_give_a_uniform_draw(graph):
+    layout, random = Layout(61, 1, 6, visitors=3), np.random.default_rng(0)
+    round_ = next(rounds(layout, 0, 0))  # the same two partitions stay at hand throughout
+    negatives, counts = Negatives(Dataset(graph), 0, None), np.zeros(61)
+    for key in range(4000):
+        directory, ids = Directory.of(layout, round_, random), np.zeros((1, 1, 2, 4), np.int32)
+        negatives.draw(ids, directory, None, key, 0)
+        np.add.at(counts, ids.ravel(), 1)
+        rows, _ = route(ids, directory, 0, 1, range(layout.rows, layout.rows))
+        assert rows.max() < layout.rows
+        assert len(np.unique(rows)) == len(np.unique(ids))
+    assert np.abs(counts / counts.mean() - 1).max() < 0.17  # about 3.5 standard deviations

@@ -1,0 +1,107 @@
+"""What three real processes do, checked against one process and the naive formulas."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+from recording import assert_replays, chunks_of, record_all
+
+from distkge.data.dataset import Dataset
+
+SGD = {"optimizer": "sgd", "epochs": 2}
+DRAWS = {"negatives": 200, "epochs": 40, "batch_size": 900, "chunk_size": 300}
+SAME_UPDATES = {
+    "adagrad": {},
+    "over gloo": {"optimizer": "row-adagrad"},
+    "adam, tiles, masks": {"model": "transr", "optimizer": "adam", "tile_size": 4},
+    "one row for both sides": {"model": "rotate", "reciprocal": False},
+    "all entities": {"negatives": "all", "relation_prediction": 0.5, "optimizer": "sgd"},
+    "all entities, transformed": {
+        **{"model": "transh", "loss": "softmax", "negatives": "all", "reciprocal": False},
+        "optimizer": "sgd",
+    },
+    "by degree": {"degree_negatives": 0.5},
+    "parked": {"partitions": 18, "optimizer": "adam"},
+    "overlapped": {"overlap": True, "optimizer": "adam"},
+}
+LANDING = {
+    "delay": {**SGD, "delay": True},
+    "delay over gloo": {**SGD, "delay": True, "overlap": True},
+    "parking": {**SGD, "partitions": 12},
+    "delay, parking and overlap": {**SGD, "delay": True, "partitions": 18, "overlap": True},
+}
+NEGATIVES = {
+    "uniform": DRAWS,
+    "degree": {**DRAWS, "degree_negatives": 1.0},
+    "local": {**DRAWS, "epochs": 1, "local_negatives": True},
+    "pool": {**DRAWS, "epochs": 1, "negative_pool": 7},
+}
+CASES = SAME_UPDATES | LANDING | NEGATIVES | {"bytes": {"dim": 64, "epochs": 3}}
+
+
+@pytest.fixture(scope="module")
+def recorded(graph):
+    return record_all(graph, CASES, workers=3)
+
+
+def drawn(steps, rank):
+    return [one for step in steps for _, (a, b) in step[rank]["chunks"] for one in a + b]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_every_edge_is_trained_once_an_epoch(graph, recorded, case):
+    steps, epochs = recorded[case]["steps"], recorded[case]["options"]["epochs"]
+    trained = Counter(tuple(e) for step in steps for edges, _ in chunks_of(step) for e in edges)
+    assert trained == dict.fromkeys(map(tuple, Dataset(graph).triples("train").tolist()), epochs)
+
+
+@pytest.mark.parametrize("case", SAME_UPDATES)
+def test_updates_equal_those_of_the_same_batches_in_one_process(graph, recorded, case):
+    assert_replays(graph, recorded[case])
+
+
+@pytest.mark.parametrize("case", LANDING)
+def test_every_gradient_lands_exactly_once(recorded, case):
+    found = recorded[case]
+    rates = found["options"]["lr"], found["options"]["relation_lr"]
+    for before, after, sums, rate in zip(
+        found["before"], found["after"], found["gradient_sums"], rates, strict=True
+    ):
+        np.testing.assert_allclose(np.subtract(before, after) / rate, sums, atol=1e-4)
+        assert np.abs(sums).mean() > 1e-2
+
+
+@pytest.mark.parametrize("rank", range(3))
+@pytest.mark.parametrize("case", ["uniform", "degree"])
+def test_each_worker_draws_from_all_entities(graph, recorded, case, rank):
+    degrees = np.bincount(Dataset(graph).triples("train")[:, ::2].ravel())
+    counts = np.bincount(drawn(recorded[case]["steps"], rank), minlength=61)
+    chances = degrees / degrees.sum() if case == "degree" else np.full(61, 1 / 61)
+    expected = counts.sum() * chances
+    assert expected.min() > 400
+    assert ((counts - expected) ** 2 / expected).sum() < 100  # chi-square, 60 degrees: p = 0.001
+
+
+def test_local_and_pooled_negatives_are_few(recorded):
+    for step in recorded["local"]["steps"]:
+        assert 18 <= len(set(drawn([step], 0))) <= 22  # two partitions of six
+        assert not set(drawn([step], 0)) & set(drawn([step], 1))
+    pools = [set(drawn([step], 0)) for step in recorded["pool"]["steps"]]
+    assert max(map(len, pools)) <= 7 < len(set().union(*pools))
+
+
+def test_the_bytes_sent_follow_the_documented_formula(graph, recorded):
+    from benchmarks.traffic import bytes_per_epoch
+
+    found, dataset = recorded["bytes"], Dataset(graph)
+    expected = bytes_per_epoch(
+        workers=3,
+        entities=dataset.entities,
+        relations=2 * dataset.relations,
+        steps=len(found["steps"]) / 3,
+        negatives=len(drawn(found["steps"], 0)) / len(found["steps"]),
+        relation_uses=2 * 32,
+        dim=64,
+        state=64,
+    )
+    assert np.mean(found["bytes_sent"]) / 3 == pytest.approx(sum(expected.values()), rel=0.1)

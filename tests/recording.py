@@ -1,0 +1,131 @@
+"""Trains for real, on any number of workers, and records every batch for the tests to check."""
+
+from dataclasses import asdict
+
+import naive
+import numpy as np
+import torch
+
+from distkge.data.dataset import Dataset
+from distkge.declare import split_options
+from distkge.models.registry import build_model, find_model
+from distkge.options import JobOptions, TrainOptions
+from distkge.parallel.join import join
+from distkge.parallel.launch import launch
+from distkge.parallel.rows import look_up
+from distkge.training import initial
+from distkge.training.defaults import choose
+from distkge.training.plan import make_plan
+from distkge.training.trainer import Trainer
+
+BASE = {"dim": 6, "epochs": 1, "batch_size": 96, "negatives": 5, "chunk_size": 16}
+BASE |= {"init_scale": 0.4, "lr": 0.02, "relation_lr": 0.01, "lr_decay": "none"}
+
+
+def record_all(folder, cases, workers=1, device="cpu"):
+    """A recording for each case. Several workers are started once for all the cases."""
+    call = {"folder": str(folder), "cases": cases, "device": device}
+    return _record_all(**call) if workers == 1 else launch("recording:_record_all", call, workers)
+
+
+def _record_all(folder, cases, device):
+    with join(JobOptions(device=device, threads=1)) as group:
+        sockets = group.sockets
+        found = {}
+        for name, case in cases.items():
+            group.sockets = None if "gloo" in name else sockets
+            found[name] = _record(Dataset(folder), {**BASE, **case}, group)
+        return found
+
+
+def _record(dataset, values, group):
+    given, job = split_options(values, TrainOptions, JobOptions)
+    kind, job = find_model(given.get("model", "complex")), JobOptions(**job)
+    options = choose(given, kind, dataset)
+    model = build_model(kind, options)
+    plan = make_plan(dataset, model, options, job, group)
+    with Trainer(dataset, model, options, job, plan, group) as trainer:
+        trainer.load(initial.fresh(model, trainer))
+        tables = trainer.tables.values()
+
+        def snapshot():
+            return [look_up(table, np.arange(table.count), group).tolist() for table in tables]
+
+        before, steps, step = snapshot(), [], trainer._step
+        sums = [torch.zeros(table.count + 1, table.width, dtype=torch.float64) for table in tables]
+
+        def recording_step(batch):
+            loss, *found = result = step(batch)
+            steps.append({**_describe(batch, plan.feed.shape), "loss": float(loss)})
+            pairs = (batch.entity_rows, batch.entity_ids), (batch.relation_rows, batch.relation_ids)
+            for total, table, parts, (rows, ids) in zip(sums, tables, found, pairs, strict=True):
+                id_of = torch.full((len(table.values),), -1)
+                id_of[rows.flatten().cpu()] = ids.flatten().long().cpu()
+                for at, gradients in parts:
+                    total.index_put_((id_of[at.cpu()],), gradients.double().cpu(), accumulate=True)
+            return result
+
+        trainer._step, sent = recording_step, group.bytes_sent
+        for epoch in range(options.epochs):
+            for block in trainer.blocks(epoch):
+                trainer.train(epoch, block)
+            trainer.take_loss()
+        sent = group.bytes_sent - sent
+        return {
+            "options": asdict(options),
+            "before": before,
+            "after": snapshot(),
+            "gradient_sums": [group.sum(total)[:-1].tolist() for total in sums],
+            "steps": list(zip(*group.gather(steps), strict=True)),  # by step, then by rank
+            "bytes_sent": group.gather(sent),
+            "slots": plan.feed.shape.edges,
+        }
+
+
+def _describe(batch, shape):
+    """The chunks that have real edges: those edges, and the negatives of each side."""
+    relations = batch.relation_ids[: np.prod(shape.relation_ids)].view(shape.relation_ids)
+    relations = relations[:, 0, : shape.tiles].repeat_interleave(shape.tile_size, 1).tolist()
+    chunks = []
+    for (heads, tails), kinds in zip(batch.entity_ids.tolist(), relations, strict=True):
+        edges = [edge for edge in zip(heads, kinds, tails, strict=False) if edge[0] >= 0]
+        if edges:
+            chunks.append([edges, [heads[shape.chunk_size :], tails[shape.chunk_size :]]])
+    return {"chunks": chunks}
+
+
+def chunks_of(step):
+    return [chunk for rank in step for chunk in rank["chunks"]]
+
+
+def assert_replays(folder, recording, tolerance=2e-4):
+    """The same batches, through the naive formulas in one process, give the same losses and rows."""
+    options, graph = TrainOptions(**recording["options"]), naive.Graph(Dataset(folder))
+    tables = [torch.tensor(x, dtype=torch.float64, requires_grad=True) for x in recording["before"]]
+    names = options.optimizer, options.optimizer.removeprefix("row-")
+    optimizers = list(map(naive.Optimizer, names, tables))
+    weights = {edge: naive.frequency_weight(options, graph, edge) for edge in graph.train}
+    scale = len(weights) / sum(weights.values())
+    weights = {edge: weight * graph.train[edge] for edge, weight in weights.items()}
+    for index, step in enumerate(recording["steps"]):
+        work = [(tuple(edge), drawn) for edges, drawn in chunks_of(step) for edge in edges]
+        terms = (weights[e] * naive.edge_terms(options, graph, *tables, e, n) for e, n in work)
+        objective = scale * sum(terms) / (2 * len(work))
+        loss = sum(rank["loss"] for rank in step)
+        np.testing.assert_allclose(loss, objective.item(), rtol=tolerance)
+        entities = {one for (h, _, t), (a, b) in work for one in (h, t, *a, *b)}
+        sides = range(1 + options.reciprocal)
+        relations = {r + side * graph.relations for (_, r, _), _ in work for side in sides}
+        touched = (
+            range(graph.entities) if options.negatives == "all" else entities,
+            range(len(tables[1])) if options.relation_prediction else relations,
+        )
+        decay = 1 - index / len(recording["steps"]) * (options.lr_decay == "linear")
+        rates, gradients = (options.lr, options.relation_lr), torch.autograd.grad(objective, tables)
+        for optimizer, rows, g, rate in zip(optimizers, touched, gradients, rates, strict=True):
+            optimizer.step(sorted(rows), g, rate * decay)
+    for before, after, table in zip(recording["before"], recording["after"], tables, strict=True):
+        moved = table.detach().numpy() - before
+        np.testing.assert_allclose(
+            np.subtract(after, before), moved, atol=10 * tolerance * np.abs(moved).max()
+        )

@@ -1,0 +1,137 @@
+"""Every model, loss and aid against the naive formulas, through real training steps."""
+
+import itertools
+from types import SimpleNamespace
+
+import naive
+import numpy as np
+import pytest
+import torch
+from graphs import random_graph
+from recording import assert_replays, record_all
+
+import distkge
+from distkge.kernels.reference import MASKED
+from distkge.models.losses import LOSSES
+from distkge.models.registry import BUILT_IN
+from distkge.options import MODELS, TrainOptions
+from distkge.training import contest, step
+
+VARIANTS = [{"model": name} for name in MODELS]
+VARIANTS += [{"model": "transe", "distance": kind} for kind in ("l1", "l2")]
+VARIANTS += [{"model": "transh", "distance": "l1"}, {"model": "rotate", "distance": "l2"}]
+SAMPLED = [name for name in LOSSES if name != "reconstruction"]
+SMALL = {"batch_size": 24, "chunk_size": 8, "optimizer": "sgd"}
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    """Weighted, and dense enough for negatives to be targets and known edges."""
+    random, folder = np.random.default_rng(0), tmp_path_factory.mktemp("tiny")
+    rows = [(*triple, f"{random.uniform(0.2, 2):.2f}") for triple in random_graph(9, 3, 50)]
+    (folder / "edges.csv").write_text("".join(",".join(row) + "\n" for row in rows))
+    options = {"columns": "1,2,3", "weight_column": "4", "header": "no", "holdout": 0}
+    return distkge.prepare(folder / "edges.csv", folder / "dataset", **options).folder.path
+
+
+def check(folder, **case):
+    tiled = {"tile_size": 4} if BUILT_IN[case.get("model", "complex")].is_tiled() else {}
+    assert_replays(folder, record_all(folder, {"": {**SMALL, **tiled, **case}})[""])
+
+
+def test_every_built_in_model_is_tested():
+    assert set(BUILT_IN) == set(MODELS)
+
+
+@pytest.mark.parametrize("loss", SAMPLED)
+@pytest.mark.parametrize("variant", VARIANTS, ids=lambda v: "-".join(v.values()))
+def test_models_and_losses(tiny, variant, loss):
+    check(tiny, **variant, loss=loss, margin=2.0, temperature=0.7, negative_weight=3.0)
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("case", [{"reciprocal": False}, {"negatives": "all", "loss": "softmax"}])
+def test_head_queries_and_the_exact_softmax(tiny, model, case):
+    check(tiny, model=model, regularizer="n3", regularization=0.1, **case)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        *({"optimizer": name} for name in ("adagrad", "row-adagrad", "adam")),
+        {"plain": True},
+        {"plain": True, "model": "rotate"},
+        {"mask": "known"},
+        {"mask": "target", "model": "transe"},
+        {"correction": False},
+        {"degree_negatives": 0.8},
+        {"frequency_weights": True},
+        {"loss": "self-adversarial", "temperature": 0.0},
+        {"regularizer": "l2", "regularization": 0.1},
+        {"model": "rescal", "regularizer": "dura", "regularization": 0.1, "reciprocal": False},
+        {"model": "complex", "relation_prediction": 0.5, "reciprocal": False},
+        *(
+            {"model": name, "relation_prediction": 0.5}
+            for name in ("distmult", "complex", "transe")
+        ),
+        {"lr_decay": "linear"},
+        {"batch_size": 1, "negatives": 1},
+        {"batch_size": 23, "chunk_size": 5, "optimizer": "adam"},
+    ],
+    ids=str,
+)
+def test_options(tiny, case):
+    check(tiny, **case)
+
+
+def test_slices_and_blocks_change_nothing(tiny, monkeypatch):
+    monkeypatch.setattr(step, "CPU_SLICE_FLOATS", 1)
+    monkeypatch.setitem(contest.BLOCK_FLOATS, "cpu", 200)
+    check(tiny)
+    check(tiny, negatives="all", model="transd", loss="softmax")
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("reciprocal", [False, True])
+def test_reconstruction_matches_the_dense_sum_in_expectation(tmp_path, model, reciprocal):
+    dataset = distkge.prepare(random_graph(9, 3, 50), tmp_path / "dataset", holdout=0)
+    case = {"model": model, "loss": "reconstruction", "reciprocal": reciprocal, "margin": 1.0}
+    case |= {"lr": 1e-30, "relation_lr": 1e-30, "regularization": 0.0}  # the model stays put
+    case |= {"epochs": 150, "negatives": 64, "chunk_size": 4, "tile_size": 1}
+    found = record_all(dataset.folder.path, {"": case})[""]
+    options, graph = TrainOptions(**found["options"]), naive.Graph(dataset)
+    entities, relations = (torch.tensor(x, dtype=torch.float64) for x in found["before"])
+    dense = 0
+    for h, r, t in itertools.product(range(9), range(len(relations)), range(9)):
+        edge = (h, r, t) if r < 3 else (t, r - 3, h)
+        cell = naive.score(options, entities[h], relations[r], entities[t])
+        dense += (cell.item() - (edge in graph.train)) ** 2
+    losses = np.array([rank["loss"] for (rank,) in found["steps"]])
+    error = losses.mean() - dense / len(graph.train) / (1 + reciprocal)
+    assert abs(error) < 4 * losses.std() / len(losses) ** 0.5 < 0.06 * losses.mean()
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("signs", list(itertools.product([-1, 1], repeat=2)))
+def test_losses_are_finite_at_huge_scores(loss, signs):
+    positive = torch.tensor([1e4 * signs[0]], requires_grad=True)
+    rivals = torch.tensor([[1e4 * signs[1], -1e4, MASKED]], requires_grad=True)
+    negatives = SimpleNamespace(
+        scores=lambda: rivals,
+        log_total=lambda: rivals.logsumexp(-1),
+        squares=lambda: rivals[:, :2].square().mean(-1),
+    )
+    options = TrainOptions(loss=loss, margin=1.0)
+    value = LOSSES[loss](positive, negatives, options)
+    assert all(g.isfinite().all() for g in torch.autograd.grad(value, [positive, rivals]))
+    if loss != "reconstruction":
+        wanted = naive.loss(options, positive[0].double(), rivals[0, :2].double(), torch.ones(2))
+        assert value.item() == pytest.approx(wanted.item(), rel=1e-6, abs=1e-3)
+
+
+@pytest.mark.parametrize("variant", VARIANTS, ids=lambda v: "-".join(v.values()))
+def test_gradients_are_finite_at_zero_distance(tiny, variant):
+    case = {**SMALL, **variant, "init_scale": 1e-46, "regularization": 0.1}  # rounds to zero
+    found = record_all(tiny, {"": case})[""]
+    assert not np.any(found["before"][0])
+    assert all(np.isfinite(sums).all() for sums in found["gradient_sums"])

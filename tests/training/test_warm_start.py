@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+from graphs import QUICK, random_graph, write_tsv
+
+import distkge
+
+OLD = random_graph(40, 3, 400)
+NEW = [t for t in OLD if "e0" not in t] + [(f"n{i}", "fresh", f"e{i + 1}") for i in range(8)]
+KEPT = [f"e{i}" for i in range(1, 40)]
+
+
+@pytest.fixture(scope="module", params=["complex", "transh"])
+def earlier(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("earlier") / "run"
+    distkge.train(OLD, folder, **QUICK, model=request.param, holdout=0)
+    return folder
+
+
+@pytest.mark.parametrize("job", [{}, {"partitions": 6}])
+def test_frozen_rows_stay_equal_bit_for_bit(earlier, tmp_path, capsys, job):
+    before = distkge.load(earlier)
+    run = distkge.train(
+        NEW, tmp_path / "run", init_from=earlier, freeze=True, epochs=2, holdout=0, **job
+    )
+    said = capsys.readouterr().err
+    assert (
+        "entities: 39 kept, 8 new, 1 dropped" in said
+        and "relations: 3 kept, 1 new, 0 dropped" in said
+    )
+    assert run.embeddings(KEPT).tobytes() == before.embeddings(KEPT).tobytes()
+    for reverse in False, True:
+        rows = (one.relation_embeddings(["r0", "r1", "r2"], reverse) for one in (run, before))
+        assert np.array_equal(*rows)
+    new = run.embeddings(["n0"])
+    assert not np.array_equal(
+        new,
+        distkge.train(NEW, tmp_path / "run", epochs=9, holdout=0, eval_every=0).embeddings(["n0"]),
+    )
+    assert (
+        distkge.load(tmp_path / "run").embeddings(KEPT).tobytes()
+        == before.embeddings(KEPT).tobytes()
+    )
+
+
+def test_kept_rows_start_where_they_were_and_then_move(earlier, tmp_path):
+    run = distkge.train(NEW, tmp_path / "run", init_from=earlier, epochs=1, lr=1e-4, holdout=0)
+    change = np.abs(run.embeddings(KEPT) - distkge.load(earlier).embeddings(KEPT))
+    assert 0 < change.max() < 1e-2
+
+
+def test_triples_that_an_earlier_run_trained_on_are_not_scored(earlier, tmp_path):
+    unseen = [("e1", "fresh", "e2"), ("e3", "fresh", "e9")]
+    write_tsv(tmp_path / "data/train.tsv", NEW[5:])
+    write_tsv(tmp_path / "data/test.tsv", NEW[:5] + unseen)
+    for name, source in ("second", earlier), ("third", tmp_path / "second"):
+        run = distkge.train(tmp_path / "data", tmp_path / name, init_from=source, epochs=1)
+        scores = run.evaluate()
+        assert (scores["triples"], scores["left_out"]) == (2, 5)
+
+
+def test_rows_of_another_meaning_are_refused(earlier, tmp_path):
+    with pytest.raises(distkge.UserError, match="has --dim 8, not 10"):
+        distkge.train(NEW, tmp_path / "run", init_from=earlier, dim=10)
+    with pytest.raises(distkge.UserError, match="no entity in common"):
+        distkge.train([("x", "r0", "y")], tmp_path / "run", init_from=earlier)
