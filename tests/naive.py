@@ -35,7 +35,8 @@ def project(name, e, rest):
         w = rest / rest.norm()
         return e - (e @ w)[..., None] * w
     if name == "transr":
-        return torch.einsum("ij,...j->...i", rest.view(e.shape[-1], -1), e)
+        d = e.shape[-1]
+        return torch.einsum("ij,...j->...i", torch.eye(d) + rest.view(d, d) / d, e)
     if name == "transd":
         e, e_p = e.chunk(2, -1)
         return e + (e_p * e).sum(-1, keepdim=True) * rest

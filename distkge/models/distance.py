@@ -51,11 +51,10 @@ class TransH(Translation):
 
 
 class TransR(Translation):
-    """Lin et al., 2015."""
+    """Lin et al., 2015. M is stored as a scaled offset from I, so that one rate suits r and M."""
 
-    comparators = (Comparator.L1, Comparator.L2)
-    formula = "margin - distance(M @ h + r, M @ t)"
-    relation_layout = "r, then M, dim x dim, row by row"
+    formula = "margin - distance(M @ h + r, M @ t), M = I + D / dim"
+    relation_layout = "r, then D, dim x dim, row by row"
     has_matrices = True
 
     @property
@@ -63,12 +62,11 @@ class TransR(Translation):
         return self.dim + self.dim * self.dim
 
     def init_relations(self, rows: Tensor, scale: float) -> None:
-        rows[:, : self.dim].normal_(0, scale)
-        rows[:, self.dim :] = torch.eye(self.dim, device=rows.device).flatten()
+        rows.zero_()[:, : self.dim].normal_(0, scale)
 
     def transform(self, entity: Tensor, relation: Tensor) -> Tensor:
-        matrix = relation.squeeze(-2)[..., self.dim :].unflatten(-1, (self.dim, self.dim))
-        return entity @ matrix.mT
+        offset = relation.squeeze(-2)[..., self.dim :].unflatten(-1, (self.dim, self.dim))
+        return torch.add(entity, entity @ offset.mT, alpha=1 / self.dim)
 
 
 class TransD(Translation):
@@ -89,7 +87,7 @@ class TransD(Translation):
 
 def _add_outer(base: Tensor, a: Tensor, b: Tensor, direction: Tensor) -> Tensor:
     """base + (a . b) * direction"""
-    return base + (a * b).sum(-1, keepdim=True) * direction
+    return torch.addcmul(base, (a * b).sum(-1, keepdim=True), direction)
 
 
 class RotatE(Model):

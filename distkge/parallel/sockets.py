@@ -4,6 +4,7 @@ gloo hands each message to threads of its own. With every core busy training, th
 millisecond to be scheduled, which is longer than the message takes. Here the caller does the work.
 """
 
+import os
 import select
 import socket
 import time
@@ -61,7 +62,9 @@ class Sockets:
                 if queue and not self._move(peer, event):
                     wanted[peer] = wanted.get(peer, 0) | event
             waiting = any(queue and queue[0][0] <= call for queue in self._queues.values())
-            if waiting and time.perf_counter() - started > self._spin:
+            if time.perf_counter() - started < self._spin:
+                os.sched_yield()
+            elif waiting:
                 poll = select.poll()
                 for peer, events in wanted.items():
                     poll.register(self._links[peer], events)

@@ -94,7 +94,10 @@ def logsumexp_over_all(contest: Contest, ids: Tensor, group: Group) -> Tensor:
         totals = against(rows, ids)
     else:  # the backward pass computes each block again
         blocks = zip(rows.split(step), ids.split(step), strict=True)
-        parts = [checkpoint(against, *block, use_reentrant=False) for block in blocks]
+        parts = [
+            checkpoint(against, *block, use_reentrant=False, preserve_rng_state=False)
+            for block in blocks
+        ]
         totals = torch.stack(parts).logsumexp(0)
     return _swapped(totals.view(group.size, -1), group).logsumexp(0).view_as(contest.target_ids)
 

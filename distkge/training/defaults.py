@@ -12,10 +12,11 @@ import numpy as np
 
 from distkge.data.dataset import Dataset
 from distkge.declare import build
-from distkge.models import Comparator, Model, RotatE, TransD
+from distkge.models import RESCAL, Comparator, Model, RotatE, TransD, TransR
 from distkge.models.registry import model_name
 from distkge.options import TrainOptions
 
+DIMS = {TransR: 64, TransD: 400}  # a matrix for each candidate; two vectors in a row
 STEPS = 6000  # of a run, within the limits on epochs
 MOST_MASKED_EDGES = 5_000_000  # beyond this, a negative is seldom a known edge
 VALIDATION_SHARE = 0.15  # of training's arithmetic
@@ -36,12 +37,17 @@ def _power_of_two(near: float, least: int, most: int) -> int:
     return min(most, max(least, 1 << round(math.log2(max(1, near)))))
 
 
+def _rounded(value: float) -> float:
+    return float(f"{value:.2g}")
+
+
 def _sizes(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> dict[str, Any]:
     negatives = _power_of_two(2.3 * dataset.entities**0.5, 128, 1024)
     if values["loss"] != "softmax":
         negatives //= 2
+    usual = 128 if kind.has_matrices else 200
     return {
-        "dim": 128 if kind.has_matrices else 400 if issubclass(kind, TransD) else 200,
+        "dim": next((dim for one, dim in DIMS.items() if issubclass(kind, one)), usual),
         "reciprocal": True,
         "negatives": 32 if kind.defines("transform") else negatives,  # each tile transforms them
         "batch_size": _power_of_two(2 * dataset.sizes["train"] ** 0.5, 128, 65_536),
@@ -66,17 +72,17 @@ def _batches(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> dic
 def _bilinear(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> dict[str, Any]:
     # The sparser the adjacency matrix, the less an entity's edges pin its embedding down.
     filled = dataset.sizes["train"] / dataset.entities**2
-    weight = float(f"{np.interp(math.log10(filled), [-4, -3, -1], [0.1, 0.05, 0.01]):.2g}")
+    weight = float(np.interp(math.log10(filled), [-4, -3, -1], [0.1, 0.05, 0.01]))
     # The margin loss is a sum over the negatives, where the others are means.
     negatives = values["negatives"] if isinstance(values["negatives"], int) else 1
     share = {"margin": negatives, "logistic": 0.5, "reconstruction": 0.1}.get(values["loss"], 1)
-    small = not kind.has_matrices and values.get("optimizer") != "sgd"  # SGD would stall near zero
+    scale = 0.2 if values.get("optimizer") == "sgd" else 0.001  # SGD would stall near zero
     return {
         "optimizer": "adagrad",
-        "init_scale": 0.001 if small else 0.05,
+        "init_scale": 0.05 if kind.has_matrices else scale,
         "margin": 1.0 if values["loss"] == "margin" else 0.0,
         "regularizer": "dura" if kind.has_matrices else "n3",
-        "regularization": weight * share,
+        "regularization": _rounded(weight * share),
         "mask": "target" if values["loss"] == "softmax" else _mask(values, dataset),
     }
 
@@ -92,7 +98,7 @@ def _distance(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> di
         "optimizer": "adam",
         "distance": comparator,
         "margin": margin,
-        "init_scale": float(f"{reach / spread:.2g}"),
+        "init_scale": _rounded(reach / spread),
         "regularizer": "l2",
         "regularization": 0.0,
         "mask": "target" if values["loss"] == "softmax" else _mask(values, dataset),
@@ -105,26 +111,18 @@ def _mask(values: dict[str, Any], dataset: Dataset) -> str:
 
 
 def _rates(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> dict[str, Any]:
-    optimizer = values["optimizer"]
-    if "distance" in values:  # its step goes with the size of its values
-        usual = (
-            values["init_scale"]
-            * {"adam": 0.1, "adagrad": 1, "row-adagrad": 2, "sgd": 1}[optimizer]
-        )
-    else:
-        usual = {"adam": 0.005, "adagrad": 0.3, "row-adagrad": 0.4, "sgd": 0.03}[optimizer]
-    if optimizer == "sgd":  # the objective is a mean, and a row is in few of a batch's edges
-        usual *= min(values["batch_size"], dataset.entities) * (
-            values["init_scale"] if "distance" in values else 1
-        )
-    lr = values.get("lr", float(f"{usual:.2g}"))
-    ratio = 0.4 / values["init_scale"] if issubclass(kind, RotatE) else 1  # angles are near 1
-    ratio *= 0.25 if kind.has_matrices else 1
-    return {
-        "lr": lr,
-        "relation_lr": float(f"{lr * ratio:.2g}") if ratio != 1 else lr,
-        "lr_decay": "linear",
-    }
+    optimizer, scale = values["optimizer"], values["init_scale"]
+    # SGD has no scale of its own: the objective is a mean, and a row is in few of a batch's edges.
+    rows = min(values["batch_size"], dataset.entities)
+    if kind.comparators[0] == Comparator.DOT:
+        usual = {"adagrad": 0.3, "row-adagrad": 0.4, "adam": 0.005, "sgd": scale * rows / 2}
+    else:  # the step goes with the size of the values
+        usual = {"adagrad": scale, "row-adagrad": 2 * scale, "adam": scale / 10}
+        usual["sgd"] = scale * scale * rows
+    lr = values.get("lr", _rounded(usual[optimizer]))
+    ratio = 0.4 / scale if issubclass(kind, RotatE) else 0.25 if issubclass(kind, RESCAL) else None
+    relation_lr = _rounded(lr * ratio) if ratio else lr  # angles are near 1, and matrices touchy
+    return {"lr": lr, "relation_lr": relation_lr, "lr_decay": "linear"}
 
 
 def _validation(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> dict[str, Any]:

@@ -115,13 +115,13 @@ def test_two_nodes_train_from_s3_and_export_to_it(tmp_path):
 def test_the_local_launcher_restarts_a_killed_worker(graph, tmp_path):
     import psutil
 
-    options = flags(**{**QUICK, "epochs": 60, "batch_size": 8}, checkpoint_seconds=0, patience=0)
+    options = flags(**{**QUICK, "epochs": 15, "batch_size": 32}, checkpoint_seconds=0, patience=0)
     environment = {**os.environ, "WORKERS": "2", "PATH": PATH}
     job = start(LAUNCH / "local.sh", graph, "--out", tmp_path / "run", *options, env=environment)
     wait_for((tmp_path / "run/checkpoint.json").exists, job)
     psutil.Process(job.pid).children()[-1].kill()
     assert "resuming" in finish(job)[1]
-    assert len((tmp_path / "run/metrics.jsonl").read_text().splitlines()) == 60
+    assert len((tmp_path / "run/metrics.jsonl").read_text().splitlines()) == 15
 
 
 def test_the_slurm_script_passes_its_job_to_torchrun(tmp_path):

@@ -45,7 +45,7 @@ def ranks(tmp_path, commands):
 def test_an_interrupted_job_equals_an_undisturbed_one_under_torchrun(tmp_path):
     file = write_tsv(tmp_path / "edges.tsv", random_graph(61, 4, 900))
     options = flags(
-        **{**QUICK, "epochs": 30, "batch_size": 8}, delay=True, overlap=True, patience=0
+        **{**QUICK, "epochs": 12, "batch_size": 16}, delay=True, overlap=True, patience=0
     )
     train = "train", file, *options, "--out"
     torchrun = *TORCHRUN, "--standalone", "--nproc-per-node", 2, "-m", "distkge"

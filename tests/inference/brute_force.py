@@ -39,7 +39,11 @@ class Exported:
         else:
             u, matrix = r[d:] / (np.linalg.norm(r[d:]) or 1), np.eye(d)
             if name != "transe":
-                matrix = matrix - np.outer(u, u) if name == "transh" else r[d:].reshape(d, d)
+                matrix = (
+                    matrix - np.outer(u, u)
+                    if name == "transh"
+                    else matrix + r[d:].reshape(d, d) / d
+                )
             difference = (h - t) @ matrix.T + r[:d]
         order = 2 if self.model["comparator"] == "l2" else 1
         return self.model["margin"] - np.linalg.norm(difference, order, -1)
