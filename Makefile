@@ -6,9 +6,9 @@ BIN := .venv/bin
 .PHONY: demo test lint
 
 demo: .venv/installed
-	rm -rf runs/demo runs/demo-export
 	$(BIN)/distkge train demo --out runs/demo --workers 2 --device cpu
-	$(BIN)/distkge export runs/demo --out runs/demo-export
+	$(BIN)/distkge eval runs/demo
+	$(BIN)/distkge export runs/demo --out exports/demo
 
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n 2

@@ -78,7 +78,7 @@ def gather_options(
 def fit(data: Any, out: PathLike, values: Mapping[str, Any]) -> None:
     """Train here, as a rank of a job or alone; or on workers that are started for it."""
     model, given, job, importing = _sorted(values)
-    if needs_launch(job):
+    if _needs_launch(job):
         with tempfile.TemporaryDirectory(prefix="distkge-") as folder:
             data, values = _portable(data, values, importing, folder)
             call = {"data": data, "out": out, "values": {**values, "model": _model_spec(model)}}
@@ -99,7 +99,7 @@ def bench(
 ) -> dict[str, Any]:
     """Time training on a graph, or on one of [entities, relations, edges] generated in `folder`."""
     model, given, job, importing = _sorted(values)
-    if needs_launch(job):
+    if _needs_launch(job):
         call = {"data": data, "folder": folder, "values": values}
         return launch(f"{__name__}:bench", call, job.workers or 1)
     from distkge.models.registry import find_model
@@ -120,7 +120,7 @@ def _sorted(values: Mapping[str, Any]) -> tuple[Any, dict[str, Any], JobOptions,
     return values.get("model"), given, JobOptions(**for_job), ImportOptions(**for_import)
 
 
-def needs_launch(job: JobOptions) -> bool:
+def _needs_launch(job: JobOptions) -> bool:
     """Whether `--workers` asks for processes that are not there yet."""
     if is_launched() and job.workers not in (None, int(os.environ["WORLD_SIZE"])):
         raise UserError("torchrun sets the number of workers; leave out --workers")

@@ -74,7 +74,7 @@ class JobOptions:
     workers: int | None = option(None, "processes to start on this machine", least=1, most=256)
     device: str = option("auto", "a GPU if there is one", choices=("auto", "cpu", "cuda"))
     threads: int | None = option(
-        None, "threads of each worker (default: its share of the cores)", least=1, most=1024
+        None, "threads of each worker (default: its share of cores, up to 16)", least=1, most=1024
     )
     memory: str | None = option(
         None, "memory of each worker on its device, such as 16GB (default: what is free)"

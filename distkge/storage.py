@@ -33,11 +33,13 @@ class Location:
     def of(cls, url: "PathLike | Location") -> "Location":
         if isinstance(url, Location):
             return url
+        name = os.fspath(url)
         try:
             # Listings are not cached: other ranks write to the same folders.
-            fs, path = fsspec.url_to_fs(os.fspath(url), use_listings_cache=False)
-        except (ImportError, ValueError) as error:
-            raise UserError(f"cannot open {url}: {error}") from error
+            fs, path = fsspec.url_to_fs(name, use_listings_cache=False)
+            fs.exists(path)  # finds missing credentials, which each store reports in its own way
+        except Exception as error:
+            raise UserError(f"cannot open {name}: {error}") from error
         return cls(fs, path)
 
     def __truediv__(self, name: str) -> "Location":
@@ -120,7 +122,10 @@ def claim(folder: Location, kind: str) -> None:
         raise UserError(f"{folder} is a file; give --out a new folder")
     names = [name for name in folder.children() if not name.startswith(f".{MARKER}.")]
     if not names:
-        (folder / MARKER).write(kind.encode())
+        try:
+            (folder / MARKER).write(kind.encode())
+        except OSError as error:
+            raise UserError(f"cannot write {folder}: {error.strerror or error}") from error
     elif MARKER not in names or (folder / MARKER).read() != kind.encode():
         raise UserError(f"{folder} is not empty and is not a distkge {kind}; choose another --out")
 

@@ -99,7 +99,7 @@ def chunks_of(step):
 
 
 def assert_replays(folder, recording, tolerance=2e-4):
-    """The same batches, through the naive formulas in one process, give the same losses and rows."""
+    """The same batches, through the naive formulas in one process, give the same results."""
     options, graph = TrainOptions(**recording["options"]), naive.Graph(Dataset(folder))
     tables = [torch.tensor(x, dtype=torch.float64, requires_grad=True) for x in recording["before"]]
     names = options.optimizer, options.optimizer.removeprefix("row-")

@@ -22,6 +22,7 @@ from distkge.parallel.launch import STORE_FILE, is_launched
 from distkge.parallel.sockets import Sockets, connect
 from distkge.parallel.watch import Watch
 
+MOST_THREADS = 16  # by default: a step has too little work for more
 STEP_TIMEOUT = timedelta(minutes=30)  # for a peer that is alive but stuck
 START_TIMEOUT = timedelta(minutes=10)
 
@@ -33,8 +34,9 @@ def join(job: JobOptions) -> Iterator[Group]:
     local_size = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     device = pick_device(job.device)
     threads = torch.get_num_threads()
-    # torchrun's OMP_NUM_THREADS=1 would leave cores idle.
-    torch.set_num_threads(job.threads or max(1, cores() // local_size))
+    # The user's OMP_NUM_THREADS counts, but torchrun's default of 1 would leave cores idle.
+    most = MOST_THREADS if "TORCHELASTIC_RUN_ID" in os.environ else min(threads, MOST_THREADS)
+    torch.set_num_threads(job.threads or max(1, min(most, cores() // local_size)))
     try:
         if is_launched():
             with _connect(device, int(os.environ["RANK"]), size, local_size, job) as group:
@@ -67,7 +69,7 @@ def _connect(
     if any(cards) and not all(cards):
         raise UserError(f"rank {cards.index(None)} sees no GPU, and others do; set --device")
     ours = not dist.is_initialized()  # a user's script may have a process group already
-    with Watch(store, rank, hosts, job.peer_timeout):
+    with Watch(store.clone(), rank, hosts, job.peer_timeout):
         if ours:
             dist.init_process_group(
                 "gloo", store=store, rank=rank, world_size=size, timeout=STEP_TIMEOUT

@@ -42,9 +42,9 @@ class Objective:
             if model.regularizes_relations:
                 relations = dropout(relations, options.dropout)
         anchor_ids, negative_ids = batch.entity_ids.split(sizes, 2)
-        relations, random_relations = (
-            relations.chunk(2, 2) if shape.with_cells else (relations, None)
-        )
+        random_relations = None
+        if shape.with_cells:
+            relations, random_relations = relations.chunk(2, 2)
 
         queries = self.queries(anchors, relations)
         total, terms = torch.zeros((), device=queries.device), []
@@ -98,11 +98,9 @@ class Objective:
         model, kind = self.model, self.options.regularizer
 
         def size(rows: Tensor) -> Tensor:
-            return (
-                self.kernels.cubes(rows, model.is_complex)
-                if kind == "n3"
-                else rows.square().sum(-1)
-            )
+            if kind == "n3":
+                return self.kernels.cubes(rows, model.is_complex)
+            return rows.square().sum(-1)
 
         total = size(anchors).sum(1, keepdim=True)  # the head and the tail
         if kind == "dura":

@@ -25,7 +25,7 @@ def free_port():
 
 @contextmanager
 def network():
-    """Two nodes, each as (command prefix, address, interface): in namespaces if we may make them."""
+    """Two nodes as (command prefix, address, interface): in namespaces, if we may make them."""
     names = [f"distkge{os.getpid()}{side}" for side in "ab"]
     if not shutil.which("ip") or subprocess.run(["ip", "netns", "add", names[0]]).returncode:
         yield [([], "127.0.0.1", "lo")] * 2

@@ -70,7 +70,7 @@ def test_a_script_under_torchrun_trains_its_own_model(tmp_path):
         "class Sum(Model):\n"
         "    def query(self, head, relation): return head + relation\n"
         "edges = [(f'e{i}', 'r', f'e{(i * j) % 30}') for i in range(30) for j in range(9)]\n"
-        "run = distkge.train(edges, sys.argv[1] + '/run', model=Sum, dim=4, epochs=2, device='cpu')\n"
+        "run = distkge.train(edges, sys.argv[1] + '/run', model=Sum, epochs=2, device='cpu')\n"
         "assert run.evaluate(together=True) == run.evaluate()\n"
         "run.export(sys.argv[1] + '/export', together=True)\n"
     )

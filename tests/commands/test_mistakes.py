@@ -28,6 +28,7 @@ MISTAKES = {
     "train good.tsv --out theirs": "not empty",
     "train good.tsv --out good.tsv": "is a file",
     "train good.tsv --out nosuch://bucket": "cannot open",
+    "train good.tsv --out good.tsv/run": "cannot write",
     "train good.tsv": "--out",
     "train run/dataset --out new --holdout 0": "import options do not apply",
     f"{TRAIN} --dim 0": "--dim must be at least 1",
