@@ -12,7 +12,7 @@ import numpy as np
 
 from distkge.data.dataset import Dataset
 from distkge.declare import build
-from distkge.models import RESCAL, Comparator, Model, RotatE, TransD, TransR
+from distkge.models import RESCAL, Comparator, ComplEx, Model, RotatE, TransD, TransR
 from distkge.models.registry import model_name
 from distkge.options import TrainOptions
 
@@ -46,6 +46,8 @@ def _sizes(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> dict[
     if values["loss"] != "softmax":
         negatives //= 2
     usual = 128 if kind.has_matrices else 200
+    if kind is ComplEx and dataset.sizes["train"] >= 50_000 and dataset.entities <= 100_000:
+        usual = 400  # there are edges enough to gain from it, and the table stays small
     return {
         "dim": next((dim for one, dim in DIMS.items() if issubclass(kind, one)), usual),
         "reciprocal": True,
