@@ -138,7 +138,7 @@ def corners(given: argparse.Namespace, freebase: Dataset, folder: Path) -> None:
     """Every model with every loss; then the other commands."""
     graphs = {
         "small": generate(folder / "small", 1000, 20, 20_000, test=1000),
-        "large": generate(folder / "large", 1_000_000, 200, 100_000, test=1000),
+        "large": generate(folder / "large", 1_000_000, 200, 50_000, test=1000),
     }
 
     def row(model: str) -> list[str]:

@@ -11,8 +11,17 @@ from filelock import FileLock
 
 _compiling = threading.Lock()
 
-# For small functions that only kernels call.
-inline = functools.partial(numba.njit, inline="always", error_model="numpy")
+# For functions that only kernels call. LLVM inlines them: numba's own inlining is slow to compile.
+inline = functools.partial(
+    numba.njit,
+    forceinline=True,
+    error_model="numpy",
+    no_cpython_wrapper=True,
+    no_cfunc_wrapper=True,
+)
+
+# The same for large ones, which are compiled once however often they are called.
+called = functools.partial(inline, forceinline=False)
 
 
 def kernel(signature: str, **flags: Any) -> Callable[[Callable], Callable]:

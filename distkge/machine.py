@@ -2,6 +2,8 @@
 
 import math
 import os
+import resource
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -20,6 +22,14 @@ def free_memory() -> int:
     """Bytes of host memory, for all the ranks on this machine together."""
     limits = [*_limits("memory.max"), *_limits("memory.limit_in_bytes")]
     return min([psutil.virtual_memory().available, *(int(x) for x in limits if x != "max")])
+
+
+def peak_memory() -> int:
+    """The most bytes that this process has had resident."""
+    if sys.platform == "darwin":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # On Linux, getrusage would count the process that started this one.
+    return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
 
 
 def _limits(name: str) -> Iterator[str]:

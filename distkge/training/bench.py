@@ -1,7 +1,5 @@
 """Times whole epochs from Parquet, with reading, sampling and hand-over, and saves no model."""
 
-import resource
-import sys
 import time
 from collections.abc import Mapping
 from contextlib import closing
@@ -16,6 +14,7 @@ from distkge.data.options import ImportOptions
 from distkge.data.prepare import prepare
 from distkge.data.synthetic import generate
 from distkge.errors import UserError
+from distkge.machine import peak_memory
 from distkge.models import Model
 from distkge.models.registry import build_model
 from distkge.options import JobOptions
@@ -66,7 +65,7 @@ def measure(
         seconds = time.perf_counter() - ready
         phases = trainer.stopwatch.take()
     mine = {
-        "peak_host_bytes": _peak_host_bytes(),
+        "peak_host_bytes": peak_memory(),
         "peak_device_bytes": torch.cuda.max_memory_reserved() if group.device.type == "cuda" else 0,
         "bytes_sent_per_epoch": (group.bytes_sent - sent) // options.epochs,
         **{phase: phases.get(phase, 0.0) for phase in PHASES},
@@ -100,8 +99,3 @@ def _train(trainer: Trainer, total: int) -> int:
                     bar.update(count)
     trainer.take_loss()  # waits for the device
     return edges
-
-
-def _peak_host_bytes() -> int:
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak if sys.platform == "darwin" else 1024 * peak

@@ -16,8 +16,6 @@ from distkge.sampling.batches import Batch
 from distkge.sampling.shape import Shape
 from distkge.training.contest import Contest, logsumexp_over_all
 
-FUSED_SCORES = 1 << 21  # of a chunk
-
 
 @dataclass
 class Objective:
@@ -47,44 +45,26 @@ class Objective:
             relations, random_relations = relations.chunk(2, 2)
 
         queries = self.queries(anchors, relations)
-        total, terms = torch.zeros((), device=queries.device), []
-        if self._fuses(batch):
-            chunks = queries.flatten(2, 3), anchors.flatten(2, 3), negatives
-            total = self.kernels.dot_softmax(*chunks, batch.entity_ids, batch.weights, self.shift)
-        else:
-            targets = model.transform(anchors.flip(1), relations)
-            positive = model.score(self.kernels.paired(queries, targets, model.comparator))
-            contest = Contest(
-                *(model, self.kernels, queries, relations, anchor_ids.flip(1)),
-                *(negatives, negative_ids, batch.known, batch.log_weights),
-            )
-            rivals = _Rivals(self, contest, random_relations, resident_ids)
-            terms.append(LOSSES[options.loss](positive.flatten(2), rivals, options))
+        targets = model.transform(anchors.flip(1), relations)
+        positive = model.score(self.kernels.paired(queries, targets, model.comparator))
+        contest = Contest(
+            *(model, self.kernels, queries, relations, anchor_ids.flip(1)),
+            *(negatives, negative_ids, batch.known, batch.log_weights),
+        )
+        rivals = _Rivals(self, contest, random_relations, resident_ids)
+        losses = LOSSES[options.loss](positive.flatten(2), rivals, options)
         if options.regularization:
             penalties = self._penalties(anchors, relations, queries).flatten(2)
-            terms.append(options.regularization * penalties)
+            losses = losses + options.regularization * penalties
         if options.relation_prediction:
             misses = self._relation_losses(anchors, rows["all_relations"], batch)
-            terms.append(options.relation_prediction * misses)
-        for term in terms:  # one that is the same on both sides comes once, and counts twice
-            total = total + (term * batch.weights[:, None]).sum() * (2 // term.shape[1])
-        return total
+            losses = losses + options.relation_prediction * misses
+        return (losses * batch.weights[:, None]).sum()
 
     @property
     def shift(self) -> float:
         """The log of what a sampled softmax multiplies its negatives by."""
         return math.log(self.entities / self.shape.negatives) if self.options.correction else 0.0
-
-    def _fuses(self, batch: Batch) -> bool:
-        """Whether the CPU's one kernel for the commonest objective applies, and fills the cores."""
-        return (
-            hasattr(self.kernels, "dot_softmax")
-            and self.options.loss == "softmax"
-            and not (self.model.is_distance or self.model.transforms)
-            and batch.known is batch.log_weights is None
-            and 0 < self.shape.negatives * self.shape.chunk_size <= FUSED_SCORES
-            and torch.get_num_threads() <= 2 * len(batch.weights)
-        )
 
     def queries(self, anchors: Tensor, relations: Tensor) -> Tensor:
         """Side 0 asks for tails, and side 1 for heads."""

@@ -21,6 +21,7 @@ from distkge.parallel.server import Server
 from distkge.parallel.table import Table
 from distkge.sampling.batches import Batch
 from distkge.sampling.sampler import Block, Sampler
+from distkge.training.fused import FusedStep, fuses
 from distkge.training.objective import Objective
 from distkge.training.plan import Plan, relation_optimizer
 from distkge.training.step import Gradients, Replayed, Step
@@ -68,9 +69,11 @@ class Trainer:
         sizes = dataset.entities, dataset.sizes["train"]
         objective = Objective(model, options, feed.shape, ops, group, *sizes)
         self._eager = Step(objective, self.entities, self.relations, plan.compiled)
-        self._step: Callable[[Batch], Gradients] = (
-            Replayed(self._eager) if plan.graph else self._eager
-        )
+        self._step: Callable[[Batch], Gradients] = self._eager
+        if plan.graph:
+            self._step = Replayed(self._eager)
+        elif fuses(objective):
+            self._step = FusedStep(objective, self.entities, self.relations)
         self._held: tuple[int, int] | None = None
         self._loss = torch.zeros((), dtype=torch.float64, device=device)
 

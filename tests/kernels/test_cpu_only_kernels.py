@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from kernel_backends import assert_near, integers, normal
+from kernel_backends import assert_near, normal
 
 from distkge.kernels import cpu, reference
 from distkge.kernels.complex import times
@@ -49,20 +49,3 @@ def test_paired(shape, comparator):
     candidates[1:2] = queries[1:2]
     kernel, twin = (lambda q, k, m=m: m.paired(q, k, comparator) for m in (cpu, reference))
     check(kernel, twin, queries, candidates)
-
-
-@pytest.mark.parametrize("shape", [(1, 1, 1, 2), (3, 5, 7, 6), (2, 37, 65, 50), (1, 9, 130, 200)])
-def test_fused_softmax(shape):
-    chunks, m, n, width = shape
-    ids, weights = integers(-1, 6, chunks, 2, m + n), normal(chunks, m).abs()
-    ids[:, :, m] = 6  # so that each query has a rival
-
-    def twin(queries, anchors, negatives):
-        target_ids, negative_ids = ids[..., :m].flip(1), ids[..., m:]
-        arguments = (x.flatten(0, 1) for x in (queries, negatives, target_ids, negative_ids))
-        rivals = reference.dot_logsumexp(*arguments).view(chunks, 2, m) + 0.7
-        positive = (queries * anchors.flip(1)).sum(-1)
-        return ((positive.logaddexp(rivals) - positive) * weights[:, None]).sum()
-
-    rows = [normal(chunks, 2, k, width, seed=i) / width**0.25 for i, k in enumerate((m, m, n))]
-    check(lambda *rows: cpu.dot_softmax(*rows, ids, weights, 0.7), twin, *rows)

@@ -86,7 +86,7 @@ def test_both_backends_have_every_function_of_the_reference():
     pytest.importorskip("triton")
     from distkge.kernels import cpu, gpu
 
-    assert set(gpu.__all__) == set(cpu.__all__) - {"dot_softmax"} < set(dir(reference))
+    assert set(gpu.__all__) == set(cpu.__all__) < set(dir(reference))
 
 
 class TestOnACard:

@@ -84,10 +84,19 @@ def test_options(tiny, case):
     check(tiny, **case)
 
 
+@pytest.mark.parametrize("model", ["complex", "distmult"])
+@pytest.mark.parametrize("reciprocal", [False, True])
+@pytest.mark.parametrize("shape", [(2, 1, 1), (66, 9, 65), (200, 23, 130)], ids=str)
+def test_the_fused_step_on_awkward_shapes(tiny, monkeypatch, model, reciprocal, shape):
+    monkeypatch.delattr(step.Step, "__call__")
+    sizes = dict(zip(("dim", "chunk_size", "negatives"), shape, strict=True))
+    check(tiny, model=model, reciprocal=reciprocal, **sizes, regularization=0.1, init_scale=0.2)
+
+
 def test_slices_and_blocks_change_nothing(tiny, monkeypatch):
     monkeypatch.setattr(step, "CPU_SLICE_FLOATS", 1)
     monkeypatch.setitem(contest.BLOCK_FLOATS, "cpu", 200)
-    check(tiny)
+    check(tiny, model="rescal")
     check(tiny, negatives="all", model="transd", loss="softmax")
 
 

@@ -2,7 +2,6 @@
 
 from distkge.kernels.cpu.comparators import exact_scores, pairwise
 from distkge.kernels.cpu.elementwise import cubes, paired
-from distkge.kernels.cpu.fused import dot_softmax
 from distkge.kernels.cpu.ranking import count_rivals
 from distkge.kernels.cpu.rows import update_rows
 from distkge.kernels.cpu.softmax import dot_logsumexp
@@ -11,7 +10,6 @@ __all__ = [
     "count_rivals",
     "cubes",
     "dot_logsumexp",
-    "dot_softmax",
     "exact_scores",
     "paired",
     "pairwise",

@@ -11,7 +11,7 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from distkge.jit import inline, kernel
+from distkge.jit import called, inline, kernel
 from distkge.kernels.cpu import simd
 from distkge.kernels.cpu.simd import LANES, ROWS, across, down, full, multiply_add
 from distkge.kernels.cpu.threads import launch
@@ -29,7 +29,7 @@ def _tasks(groups: int, height: int, width: int) -> tuple[int, int, int]:
     return groups * spans * panels, spans, panels
 
 
-@inline
+@called
 def _panel(matrix: np.ndarray, j: int) -> np.ndarray:
     """LANES columns of a matrix from the jth, aligned to a cache line.
 
@@ -72,7 +72,7 @@ def _sum_terms(a: np.ndarray, i: int, panel: np.ndarray, comparator: int) -> Any
     return total
 
 
-@inline
+@called
 def multiply(a: np.ndarray, b: np.ndarray, scales: np.ndarray, out: np.ndarray) -> None:
     """out = scales * (a @ b), on one thread, for other kernels to call."""
     for j in range(0, out.shape[1], LANES):

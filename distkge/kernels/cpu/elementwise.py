@@ -20,16 +20,34 @@ def _rows(values: Tensor) -> Tensor:
 
 
 @inline
-def _halves(rows: np.ndarray, i: int, x: int) -> tuple[Any, Any]:
+def load_parts(rows: np.ndarray, i: int, x: int, is_complex: bool) -> tuple[Any, Any]:
+    """A block of components: their real parts, and their imaginary parts or else zeros."""
     half = rows.shape[1] // 2
-    return load(rows[:, :half], i, x), load(rows[:, half:], i, x)
+    if is_complex:
+        re, im = load(rows[:, :half], i, x), load(rows[:, half:], i, x)
+    else:
+        re, im = load(rows, i, x), full(0)
+    return re, im
 
 
 @inline
-def _store_halves(rows: np.ndarray, i: int, x: int, re: Any, im: Any) -> None:
+def store_parts(rows: np.ndarray, i: int, x: int, is_complex: bool, re: Any, im: Any) -> None:
     half = rows.shape[1] // 2
-    store(rows[:, :half], i, x, re)
-    store(rows[:, half:], i, x, im)
+    if is_complex:
+        store(rows[:, :half], i, x, re)
+        store(rows[:, half:], i, x, im)
+    else:
+        store(rows, i, x, re)
+
+
+@inline
+def complex_product(a_re: Any, a_im: Any, b_re: Any, b_im: Any) -> tuple[Any, Any]:
+    return a_re * b_re - a_im * b_im, a_re * b_im + a_im * b_re
+
+
+@inline
+def magnitude(re: Any, im: Any) -> Any:
+    return simd.sqrt(multiply_add(re, re, im * im))
 
 
 @kernel("void(f4[:, ::1], f4[:, ::1], f4, f4[:, ::1])", parallel=True)
@@ -37,9 +55,10 @@ def _multiply(a: np.ndarray, b: np.ndarray, sign: float, out: np.ndarray) -> Non
     for task in prange(-(-len(a) // ROWS)):
         i = np.intp(task) * ROWS
         for x in range(0, a.shape[1] // 2, LANES):
-            (a_re, a_im), (b_re, b_im) = _halves(a, i, x), _halves(b, i, x)
-            b_im = b_im * full(sign)
-            _store_halves(out, i, x, a_re * b_re - a_im * b_im, a_re * b_im + a_im * b_re)
+            a_re, a_im = load_parts(a, i, x, True)
+            b_re, b_im = load_parts(b, i, x, True)
+            re, im = complex_product(a_re, a_im, b_re, b_im * full(sign))
+            store_parts(out, i, x, True, re, im)
 
 
 def _product(a: Tensor, b: Tensor, conjugate: bool) -> Tensor:
@@ -74,18 +93,11 @@ def _cube(
     for task in prange(-(-len(rows) // ROWS)):
         i, total = np.intp(task) * ROWS, full(0)
         for x in range(0, rows.shape[1] // (1 + is_complex), LANES):
-            if is_complex:
-                re, im = _halves(rows, i, x)
-                size = simd.sqrt(multiply_add(re, re, im * im))
-            else:
-                re = im = load(rows, i, x)
-                size = simd.absolute(re)
+            re, im = load_parts(rows, i, x, is_complex)
+            size = magnitude(re, im)
             if backward:
                 scale = down(totals, i, 0) * full(3) * size
-                if is_complex:
-                    _store_halves(slopes, i, x, scale * re, scale * im)
-                else:
-                    store(slopes, i, x, scale * re)
+                store_parts(slopes, i, x, is_complex, scale * re, scale * im)
             else:
                 total = multiply_add(size * size, size, total)
         if not backward:
@@ -126,11 +138,11 @@ def _measure(rows: np.ndarray, comparator: int, totals: np.ndarray) -> None:
         i, total = np.intp(task) * ROWS, full(0)
         for x in range(0, rows.shape[1] // (1 + (comparator == MODULI)), LANES):
             if comparator == MODULI:
-                re, im = _halves(rows, i, x)
+                re, im = load_parts(rows, i, x, True)
                 square = multiply_add(re, re, im * im)
                 inverse = simd.rsqrt(square + full(TINY))
                 total = multiply_add(square, inverse, total)
-                _store_halves(rows, i, x, re * inverse, im * inverse)
+                store_parts(rows, i, x, True, re * inverse, im * inverse)
             elif comparator == L1:
                 total = total + simd.absolute(load(rows, i, x))
                 store(rows, i, x, simd.sign(load(rows, i, x)))

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import float32, int32, njit, prange
+from numba import float32, int32, prange
 from torch import Tensor
 
-from distkge.jit import inline, kernel
+from distkge.jit import called, inline, kernel
 from distkge.kernels.cpu.comparators import product
 from distkge.kernels.cpu.simd import float_from_bits
 from distkge.kernels.cpu.threads import launch
@@ -30,7 +30,7 @@ def _exp(x: float) -> float:
     return p * power if y > float32(FLOOR) else float32(0)
 
 
-@njit(fastmath=True, error_model="numpy")
+@called(fastmath=True)
 def exponentiate_row(row: np.ndarray, ids: np.ndarray, target: int) -> tuple[float, float]:
     """Mask the scores, and turn them into e^(score - top). Returns the top and their total.
 
