@@ -126,11 +126,14 @@ def peers(given: argparse.Namespace, freebase: Dataset, folder: Path) -> None:
 
 
 def scaling(given: argparse.Namespace, freebase: Dataset, folder: Path) -> None:
-    work = {**COMPLEX, "batch_size": 10_000, "device": "cpu", "threads": 1, "epochs": 3}
-    one, two = medians([lambda w=w: rate(freebase, **work, workers=w) for w in (1, 2)])
+    def row(label: str, work: dict[str, Any]) -> list[str]:
+        work = {**work, "batch_size": 10_000, "device": "cpu", "threads": 1}
+        one, two = medians([lambda w=w: rate(freebase, **work, workers=w) for w in (1, 2)])
+        return [label, f"{one:,.0f}", f"{two:,.0f}", f"{two / one:.2f}"]
+
+    works = {"Default shape": {"epochs": 1}, "The peers' shape": {**COMPLEX, "epochs": 3}}
     table(
-        ["One worker, edges/s", "Two workers", "Ratio"],
-        [[f"{one:,.0f}", f"{two:,.0f}", f"{two / one:.2f}"]],
+        ["ComplEx, edges/s", "One worker", "Two workers", "Ratio"], map(row, works, works.values())
     )
 
 

@@ -99,6 +99,10 @@ class Location:
                 file.flush()
                 os.fsync(file.fileno())
             os.replace(draft, self.path)
+        except OSError as error:
+            if error.errno:  # a failed write names no file
+                error.filename = error.filename or self.path
+            raise
         finally:
             with suppress(FileNotFoundError):
                 os.remove(draft)

@@ -28,6 +28,12 @@ def text_array(names: Iterable[object]) -> pa.Array:
     return names if isinstance(names, pa.Array) else pa.array(map(str, names), TEXT)
 
 
+def _hint(name: str, known: list[str]) -> str:
+    """Names that are spelt much like this one, or else that contain it."""
+    partly = [one for one in known if name.lower() in one.lower()]
+    return suggestion(name, known[:MOST_CLOSE]) or suggestion(name, partly[:MOST_CLOSE], 0)
+
+
 class Names:
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
@@ -53,7 +59,7 @@ class Names:
         ids = np.where(ids < 0, bare, ids)
         if required and (ids < 0).any():
             name = wanted.dictionary[int(ids.argmin())].as_py()
-            raise UserError(f"there is no entity {name!r}{suggestion(name, self._close(name))}")
+            raise UserError(f"there is no entity {name!r}{_hint(name, self._close(name))}")
         return ids[wanted.indices.to_numpy()]
 
     def relation_ids(self, names: Sequence[str], required: bool = True) -> np.ndarray:
@@ -61,9 +67,7 @@ class Names:
         ids = pc.index_in(wanted, pa.array(self.relations, TEXT)).fill_null(-1).to_numpy()
         if required and (ids < 0).any():
             name = wanted[int(ids.argmin())].as_py()
-            partly = [known for known in self.relations if name.lower() in known.lower()]
-            hint = suggestion(name, self.relations[:MOST_CLOSE]) or suggestion(name, partly, 0)
-            raise UserError(f"there is no relation {name!r}{hint}")
+            raise UserError(f"there is no relation {name!r}{_hint(name, self.relations)}")
         return ids.astype(np.int64)
 
     def entities(self, ids: np.ndarray) -> list[str]:
