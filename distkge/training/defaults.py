@@ -90,7 +90,9 @@ def _bilinear(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> di
 
 
 def _distance(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> dict[str, Any]:
-    comparator = values.get("distance", kind.comparators[0].value)
+    # Reconstruction wants all non-edges equally far apart, which L1 leaves more room for.
+    roomy = values["loss"] == "reconstruction" and Comparator.L1 in kind.comparators
+    comparator = values.get("distance", "l1" if roomy else kind.comparators[0].value)
     margin = values.get("margin", {"margin": 3.0, "reconstruction": 2.0}.get(values["loss"], 9.0))
     # Random entities start about one margin apart.
     width = values["dim"] // (2 if kind.has_halves and not kind.is_complex else 1)
