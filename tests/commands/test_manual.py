@@ -18,7 +18,7 @@ def examples(page):
     return re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path):
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     settings = {"cwd": tmp_path, "env": {**os.environ, "PATH": path, "OMP_WAIT_POLICY": "passive"}}
@@ -28,7 +28,7 @@ def test_the_examples_run(page, tmp_path):
         else:
             program = ["bash", "-e"] if language == "sh" else [sys.executable]
             finish(start(*program, "-c", code, **settings))
-    assert list(tmp_path.glob("runs/*/checkpoint.json"))
+    assert list(tmp_path.rglob("dataset.json"))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
