@@ -5,7 +5,6 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
-import psutil
 import pyarrow as pa
 from filelock import FileLock, Timeout
 
@@ -24,13 +23,14 @@ from distkge.data.tally import Tally
 from distkge.data.writer import DatasetWriter, remove_unfinished
 from distkge.declare import parse_size
 from distkge.errors import UserError
+from distkge.machine import free_memory
 from distkge.storage import Location, PathLike, claim
 
 
 def prepare(source: Any, out: PathLike | Location, options: ImportOptions | None = None) -> Dataset:
     """Import a path, glob, folder, URL, benchmark name, table, frame or list of triples."""
     options, folder = options or ImportOptions(), Location.of(out)
-    memory = psutil.virtual_memory().available // 2
+    memory = free_memory() // 2
     if options.memory is not None:
         memory = parse_size(options.memory)
     with find_parts(source, options) as parts:

@@ -3,16 +3,17 @@
 import mmap
 import tempfile
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import IO, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
+from distkge.ahead import ahead
 from distkge.console import progress
 from distkge.data.pipeline.arrays import bin_order
 
@@ -113,13 +114,7 @@ class Workspace(ExitStack):
 
     def map(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """Results in order, with few enough items under way to stay within the memory."""
-        pending: deque[Future[R]] = deque()
-        for item in items:
-            pending.append(self._pool.submit(work, item))
-            if len(pending) > self.threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        return ahead((partial(work, item) for item in items), self._pool, self.threads)
 
     def sweep(self, label: str, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """`map` with a progress bar."""
