@@ -21,7 +21,9 @@ def read_rdf(file: File, options: ImportOptions, tally: Tally) -> Iterator[Rows]
     try:
         import pyoxigraph as rdf
     except ImportError:
-        raise UserError(f"{file.name} is RDF, which needs: pip install 'distkge[rdf]'") from None
+        raise UserError(
+            f"{file.name} is RDF, which needs the rdf extra: pip install pyoxigraph"
+        ) from None
 
     kind = file.format(options)
     anonymous: dict[str, int] = {}
