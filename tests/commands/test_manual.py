@@ -7,7 +7,7 @@ import venv
 from pathlib import Path
 
 import pytest
-from graphs import finish, start
+from graphs import PYTHON, QUICK, finish, flags, start
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -67,3 +67,11 @@ def test_the_wheel_works_outside_the_checkout_with_no_writable_cache(tmp_path):
     )
     distkge("export", "run", "--out", "export")
     assert (tmp_path / "export/model.json").exists() and not list(tmp_path.rglob("*.nbi"))
+
+
+def test_a_second_run_compiles_no_kernel(graph, tmp_path):
+    environment = {**os.environ, "NUMBA_DEBUG_CACHE": "1"}
+    for name in "first", "second":
+        train = "train", graph, "--out", tmp_path / name, *flags(**QUICK)
+        log, _ = finish(start(*PYTHON, *train, env=environment))
+    assert "data loaded from" in log and "data saved to" not in log
