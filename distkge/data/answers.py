@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distkge.data.dataset import Cell, Dataset
+from distkge.data.keys import expand
 
 
 def both_ways(triples: np.ndarray, relations: int) -> np.ndarray:
@@ -42,8 +43,8 @@ class Answers(NamedTuple):
         """The answers that lie among ids, as (index into places, index into ids)."""
         first = np.searchsorted(self.pairs, (places << 32) + ids.start)
         counts = np.searchsorted(self.pairs, (places << 32) + ids.stop) - first
-        at = np.arange(counts.sum()) + np.repeat(first - counts.cumsum() + counts, counts)
-        return np.repeat(np.arange(len(places)), counts), (self.pairs[at] & 0xFFFFFFFF) - ids.start
+        rows, offsets = expand(counts)
+        return rows, (self.pairs[first[rows] + offsets] & 0xFFFFFFFF) - ids.start
 
 
 def read_answers(

@@ -12,6 +12,7 @@ import numpy as np
 
 from distkge.console import progress
 from distkge.data.dataset import Dataset
+from distkge.data.keys import KeySet, expand
 
 _NO_EDGES = np.empty((0, 3), np.int32)
 
@@ -41,7 +42,7 @@ class Links:
         pairs, relations = pairs[order], triples[order, 1]
         new = (np.diff(pairs, prepend=-1) != 0) | (np.diff(relations, prepend=-1) != 0)
         self._relations = relations[new]
-        self._pairs = _KeySet(pairs)
+        self._pairs = KeySet(pairs)
         self._starts = np.searchsorted(pairs[new], self._pairs.keys)
         self._counts = np.diff(self._starts, append=len(self._relations))
 
@@ -51,7 +52,7 @@ class Links:
     def join(self, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each link of each pair, the pair's index and the link's relation."""
         rows, slots = self._pairs.find(pairs)
-        owners, offsets = _expand(self._counts[slots])
+        owners, offsets = expand(self._counts[slots])
         return rows[owners], self._relations[self._starts[slots][owners] + offsets]
 
 
@@ -76,7 +77,7 @@ class Scanner:
 
     def links(self, pairs: np.ndarray) -> Links:
         """Every training edge between the given pairs."""
-        wanted = _KeySet(pairs)
+        wanted = KeySet(pairs)
         found = [
             triples[wanted.find(pair_keys(triples[:, 0], triples[:, 2]))[0]]
             for triples in self._stream("train")
@@ -98,7 +99,7 @@ class Scanner:
         phases = self._rng.integers(np.maximum(fans, 1))
         cuts = np.searchsorted(np.cumsum(takes), np.arange(size, takes.sum(), size), "right")
         for block in np.split(np.arange(len(fans)), cuts):
-            owners, steps = _expand(takes[block])
+            owners, steps = expand(takes[block])
             one = block[owners]
             two = starts[one] + (phases[one] + steps * fans[one]) // takes[one]
             apart = firsts.triples[one, 0] != seconds.triples[two, 2]
@@ -123,7 +124,7 @@ class Scanner:
 
     def _edges_from(self, heads: np.ndarray) -> Sample:
         """A sample of the edges that leave these heads, sorted. A repeated head gets more."""
-        wanted = _KeySet(heads.astype(np.int64))
+        wanted = KeySet(heads.astype(np.int64))
         degrees = np.zeros(len(wanted.keys), np.int64)
         for triples in self._stream("train"):
             np.add.at(degrees, wanted.find(triples[:, 0])[1], 1)
@@ -160,28 +161,6 @@ class Scanner:
                 bar.update(len(triples))
 
 
-class _KeySet:
-    """Sorted distinct keys, behind a hashed filter that spares most misses the binary search."""
-
-    def __init__(self, keys: np.ndarray) -> None:
-        keys = np.sort(keys)
-        self.keys = keys[np.diff(keys, prepend=-1) != 0]
-        self._bits = len(self.keys).bit_length() + 3
-        self._filter = np.zeros(1 << self._bits, bool)
-        self._filter[self._hash(self.keys)] = True
-
-    def find(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Which of the given keys are in the set, and where they are in `self.keys`."""
-        rows = np.flatnonzero(self._filter[self._hash(keys)])
-        slots = np.searchsorted(self.keys, keys[rows]).clip(max=len(self.keys) - 1)
-        present = self.keys[slots] == keys[rows]
-        return rows[present], slots[present]
-
-    def _hash(self, keys: np.ndarray) -> np.ndarray:
-        mixed = keys.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-        return (mixed >> np.uint64(64 - self._bits)).view(np.int64)
-
-
 def pair_keys(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """One int64 for each pair of 32-bit ids."""
     return first.astype(np.int64) << 32 | second
@@ -189,9 +168,3 @@ def pair_keys(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def split_keys(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return keys >> 32, keys & 0xFFFFFFFF
-
-
-def _expand(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Every (i, j) with j < counts[i]."""
-    owners = np.repeat(np.arange(len(counts)), counts)
-    return owners, np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]

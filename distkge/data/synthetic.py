@@ -14,13 +14,12 @@ import pyarrow as pa
 from distkge.console import progress
 from distkge.data.dataset import MANIFEST, SPLITS, Dataset, Edges
 from distkge.data.shapes import PRESETS
-from distkge.data.writer import GROUP_EDGES, MAX_ENTITIES, DatasetWriter, Grid
+from distkge.data.writer import GROUP_EDGES, MAX_ENTITIES, MAX_RELATIONS, DatasetWriter, Grid
 from distkge.errors import UserError
 from distkge.storage import Location, PathLike, claim
 
 __all__ = ["PRESETS", "generate"]
 
-MAX_RELATIONS = 10**6
 MAX_EDGES = 10**11
 _HEADS, _TAILS, _RELATIONS, _SIZES, _OFFSETS = range(5)  # the streams of random numbers
 

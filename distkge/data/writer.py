@@ -23,6 +23,7 @@ from distkge.data.dataset import MANIFEST, SPLITS, Dataset, Edges
 from distkge.storage import Location, write_manifest
 
 MAX_ENTITIES = 2**31 - 2
+MAX_RELATIONS = 1_000_000
 CELL_EDGES = 1 << 16  # the mean cell holds between a quarter of this and all of it
 GROUP_EDGES = 1 << 18
 GROUP_NAMES = 1 << 16

@@ -9,13 +9,13 @@ from torch import Tensor
 from distkge.console import progress
 from distkge.data.answers import Answers, both_ways, query_keys, read_answers
 from distkge.data.dataset import SPLITS, Dataset
+from distkge.data.keys import KeySet
 from distkge.errors import TrainingError
 from distkge.inference.scoring import Scorer
 from distkge.parallel.rows import cut
 from distkge.store.run import RunFolder
 
 BLOCK_FLOATS = 1 << 24  # the query vectors of one pass over the table
-SIEVE = 1 << 22
 GLANCE_SCORES = 1 << 30
 NOT_FINITE = "the model gives scores that are not finite; train at a lower --lr"
 
@@ -25,15 +25,10 @@ Barred = Callable[[np.ndarray, range], Tensor]
 
 def known_answers(dataset: Dataset, queries: np.ndarray) -> Answers:
     """What all splits answer to the queries, whose first columns are (anchor, direction)."""
-    keys = np.unique(query_keys(queries, dataset.relations))
-    sieve = np.zeros(SIEVE, bool)  # rules out most edges with no search
-    sieve[keys % (SIEVE - 3)] = True
+    keys = KeySet(query_keys(queries, dataset.relations))
 
     def asked(edges: np.ndarray) -> np.ndarray:
-        theirs = query_keys(edges, dataset.relations)
-        likely = np.flatnonzero(sieve[theirs % (SIEVE - 3)])
-        places = np.searchsorted(keys, theirs[likely]).clip(max=len(keys) - 1)
-        return likely[keys[places] == theirs[likely]]
+        return keys.find(query_keys(edges, dataset.relations))[0]
 
     anchors = np.unique(queries[:, 0])
 

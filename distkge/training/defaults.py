@@ -85,7 +85,7 @@ def _bilinear(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> di
         "margin": 1.0 if values["loss"] == "margin" else 0.0,
         "regularizer": "dura" if kind.has_matrices else "n3",
         "regularization": _rounded(weight * share),
-        "mask": "target" if values["loss"] == "softmax" else _mask(values, dataset),
+        "mask": _mask(values, dataset),
     }
 
 
@@ -105,13 +105,13 @@ def _distance(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> di
         "init_scale": _rounded(reach / spread),
         "regularizer": "l2",
         "regularization": 0.0,
-        "mask": "target" if values["loss"] == "softmax" else _mask(values, dataset),
+        "mask": _mask(values, dataset),
     }
 
 
 def _mask(values: dict[str, Any], dataset: Dataset) -> str:
-    useful = values["loss"] != "reconstruction" and dataset.sizes["train"] <= MOST_MASKED_EDGES
-    return "known" if useful else "target"
+    useful = values["loss"] not in ("softmax", "reconstruction")
+    return "known" if useful and dataset.sizes["train"] <= MOST_MASKED_EDGES else "target"
 
 
 def _rates(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> dict[str, Any]:

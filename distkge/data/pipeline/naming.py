@@ -10,10 +10,9 @@ import pyarrow.compute as pc
 from distkge.data.pipeline.arrays import columns_of, hash_names, mix
 from distkge.data.pipeline.spill import HASH_BINS, Spill, Workspace, hash_bins
 from distkge.data.readers.rows import mask
-from distkge.data.writer import MAX_ENTITIES
+from distkge.data.writer import MAX_ENTITIES, MAX_RELATIONS
 from distkge.errors import UserError
 
-MAX_RELATIONS = 1_000_000
 MAX_TYPES = 1_000_000
 ENTITY_BYTES = 40  # the most that any later pass holds in memory for each entity
 
