@@ -12,18 +12,19 @@ from benchmarks.common import IMAGES, axes, graph, table, train_and_test
 
 FREEBASE = {"recipe": "complex-fb15k-237-small", "batch_size": 8192, "epochs": 20}
 WORDNET = {"recipe": "complex-wn18rr-small", "batch_size": 8192}
-# A label, the job, and the seeds with global negatives.
+# A label, the job, and the seeds with global negatives. Of a worker's ten partitions, two are on
+# its device, and the visitors take the room of half a one.
 JOBS = {
     "fb15k-237": [
         ("1", {}, 3),
         ("2", {"workers": 2}, 1),
         ("4", {"workers": 4}, 1),
         ("8", {"workers": 8}, 3),
-        ("1, ¼ resident", {"partitions": 8}, 1),
-        ("2, ¼ resident", {"workers": 2, "partitions": 16}, 1),
-        ("4, ¼ resident", {"workers": 4, "partitions": 32}, 1),
+        ("1, ¼ resident", {"partitions": 10}, 3),
+        ("2, ¼ resident", {"workers": 2, "partitions": 20}, 1),
+        ("4, ¼ resident", {"workers": 4, "partitions": 40}, 1),
     ],
-    "wn18rr": [("1", {}, 1), ("8", {"workers": 8}, 1)],
+    "wn18rr": [("1", {}, 1), ("8", {"workers": 8}, 1), ("1, ¼ resident", {"partitions": 10}, 1)],
 }
 
 
@@ -44,8 +45,8 @@ def measure(folder: str | None, results: dict[str, list]) -> Iterator[list[Any]]
 
 
 def plot(results: dict[str, list]) -> None:
-    figure, panels = axes(9, 3.2, 2)
-    panels[0].get_gridspec().set_width_ratios([3, 1])
+    figure, panels = axes(10, 3.2, 2)
+    panels[0].get_gridspec().set_width_ratios([7, 3])
     for panel, (name, rows) in zip(panels, results.items(), strict=True):
         labels, everywhere, local = zip(*rows, strict=True)
         labels = [label.replace(", ", "\n") for label in labels]

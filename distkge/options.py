@@ -87,7 +87,9 @@ class JobOptions:
     peer_timeout: float = option(60.0, "seconds of silence after which a peer is lost", least=2)
 
     overlap: bool | None = option(
-        None, "move partitions behind the compute (default: when they are large)"
+        None,
+        "move partitions behind the compute (default: between workers when they are large, and"
+        " between a GPU and where they park)",
     )
     delay: bool = option(False, "let the exchange of rows run one step behind the compute")
     negative_pool: int | None = option(

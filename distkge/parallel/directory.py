@@ -1,10 +1,11 @@
-"""Where every row of a table is during a window of steps. Each worker works it out alone."""
+"""Where every row of a table is during a stretch of steps. Each worker works it out alone."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from distkge.parallel.schedule import Layout, Round
+from distkge.parallel.schedule import Layout, Round, rounds
 
 # The columns of `Directory.entries`. A partition shows LENGTH rows, from row BASE of its OWNER's
 # table. They are its ids from START + SKIP on, wrapping around at START + SIZE.
@@ -16,8 +17,8 @@ class Directory:
     entries: np.ndarray  # int64 [partitions, 6]
 
     @classmethod
-    def of(cls, layout: Layout, round_: Round, random: np.random.Generator) -> "Directory":
-        """A parked partition shows a run of ids from a random start; one on its way shows none."""
+    def of(cls, layout: Layout, round_: Round, skips: np.ndarray) -> "Directory":
+        """A parked partition shows a run of ids from its skip on; one on its way shows none."""
         entries = cls.fixed(layout, round_.holdings).entries
         if layout.visitors:
             parked = np.delete(round_.holdings, round_.pair, axis=1)
@@ -25,7 +26,7 @@ class Directory:
             entries[parked, BASE] = 2 * layout.capacity + layout.visitors * np.arange(
                 parked.shape[1]
             )
-            entries[parked, SKIP] = random.integers(entries[parked, SIZE].clip(min=1))
+            entries[parked, SKIP] = skips[parked] % entries[parked, SIZE].clip(min=1)
             entries[parked, LENGTH] = entries[parked, SIZE].clip(max=layout.visitors)
         entries[round_.holdings[round_.moving], LENGTH] = 0
         return cls(entries)
@@ -40,3 +41,24 @@ class Directory:
         entries[holdings, OWNER] = np.arange(layout.workers)[:, None]
         entries[holdings, BASE] = layout.capacity * np.arange(layout.places)
         return cls(entries)
+
+
+@dataclass(frozen=True)
+class Visit:
+    """A part of a round, in which the parked partitions show the same rows."""
+
+    round: Round
+    directory: Directory
+
+
+def visits(layout: Layout, seed: int, epoch: int, in_a_round: int) -> Iterator[Visit]:
+    """Runs start at random, which keeps the draw uniform, and then sweep through their partitions.
+
+    Each row so visits at even intervals, which is more accurate than a new random start each time.
+    """
+    skips = np.random.default_rng([seed, epoch, 0, 1]).integers(1 << 62, size=layout.partitions)
+    for round_ in rounds(layout, seed, epoch):
+        for _ in range(in_a_round):
+            directory = Directory.of(layout, round_, skips)
+            skips += directory.entries[:, LENGTH]
+            yield Visit(round_, directory)

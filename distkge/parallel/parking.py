@@ -2,43 +2,92 @@
 
 import os
 import tempfile
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from distkge.parallel.schedule import Layout
+
 PIECE = 1 << 23  # bytes that pass through the host at once
+
+Area = dict[int, Tensor]  # rows on the device, by part: their values, their state, or both
+
+
+class Run(NamedTuple):
+    """Consecutive rows of one of a worker's places, and where an area has the first of them."""
+
+    place: int
+    rows: range
+    at: int
+
+    def of(self, values: Tensor) -> Tensor:
+        return values[self.at : self.at + len(self.rows)]
 
 
 class Parking:
-    """Equal places of float32. The file has no name, so that even a killed job leaves nothing."""
+    """A place holds all its values, then all its state.
 
-    def __init__(self, places: int, floats: int, in_memory: int, folder: str) -> None:
-        self._floats, self._folder = floats, folder
-        self._memory = torch.empty(in_memory, floats)
-        self._file = tempfile.TemporaryFile(dir=folder) if places > in_memory else None  # noqa: SIM115
+    The file has no name, so that even a killed job leaves nothing.
+    """
+
+    def __init__(
+        self, layout: Layout, widths: tuple[int, int], in_memory: int, folder: str
+    ) -> None:
+        self._capacity, self._widths, self._folder = layout.capacity, widths, folder
+        self._memory = torch.empty(in_memory, layout.capacity * sum(widths))
+        self._file = tempfile.TemporaryFile(dir=folder) if layout.places > in_memory else None  # noqa: SIM115
         self._reader = ThreadPoolExecutor(1)
         if in_memory and torch.cuda.is_initialized():
             # Locks these very pages: torch's pinned allocator would round up to a power of two.
             self._pin("cudaHostRegister", self._memory.nbytes, 0)
 
-    def read(self, place: int, start: int, out: Tensor) -> None:
-        out = out.view(-1)
-        if place < len(self._memory):
-            out.copy_(self._memory[place, start : start + len(out)])
-            return
-        for at, piece in self._pieces(place, start, out):
+    def read(self, run: Run, area: Area) -> None:
+        for start, out in self._parts(run, area):
+            if run.place < len(self._memory):
+                out.copy_(self._memory[run.place, start : start + len(out)])
+            else:
+                self._read_file(self._offset(run.place, start), out)
+
+    def write(self, run: Run, area: Area) -> None:
+        for start, values in self._parts(run, area):
+            if run.place < len(self._memory):
+                self._memory[run.place, start : start + len(values)] = values
+            else:
+                self._write_file(self._offset(run.place, start), values)
+
+    def prefetch(self, run: Run, area: Area) -> None:
+        """Have the system read ahead into its cache, which is coherent with later writes."""
+        if run.place >= len(self._memory) and hasattr(os, "posix_fadvise"):
+            for start, out in self._parts(run, area):
+                self._reader.submit(self._advise, self._offset(run.place, start), out.nbytes)
+
+    def close(self) -> None:
+        self._reader.shutdown(cancel_futures=True)
+        if self._file:
+            self._file.close()
+        if len(self._memory) and torch.cuda.is_initialized():
+            self._pin("cudaHostUnregister")
+
+    def _parts(self, run: Run, area: Area) -> Iterator[tuple[int, Tensor]]:
+        """Each part's first float in the place, and its floats in the area."""
+        for part, values in area.items():
+            if width := self._widths[part]:
+                start = self._capacity * sum(self._widths[:part]) + run.rows.start * width
+                yield start, run.of(values).view(-1)
+
+    def _read_file(self, at: int, out: Tensor) -> None:
+        for piece in out.split(PIECE // 4):
             host = torch.empty(len(piece)) if piece.is_cuda else piece
             if os.preadv(self._descriptor(), [host.numpy().data], at) != host.nbytes:
                 raise OSError(f"the parked partitions in {self._folder} were cut off")
             piece.copy_(host)
+            at += host.nbytes
 
-    def write(self, place: int, start: int, values: Tensor) -> None:
-        values = values.reshape(-1)
-        if place < len(self._memory):
-            self._memory[place, start : start + len(values)] = values
-            return
-        for at, piece in self._pieces(place, start, values):
+    def _write_file(self, at: int, values: Tensor) -> None:
+        for piece in values.split(PIECE // 4):
             left = piece.cpu().numpy().data.cast("B")
             while left:
                 try:
@@ -48,29 +97,13 @@ class Parking:
                     raise OSError(error.errno, cause, self._folder) from error
                 left, at = left[written:], at + written
 
-    def prefetch(self, place: int, start: int, floats: int) -> None:
-        """Have the system read ahead into its cache, which is coherent with later writes."""
-        if place >= len(self._memory) and hasattr(os, "posix_fadvise"):
-            self._reader.submit(self._advise, self._offset(place, start), 4 * floats)
-
-    def close(self) -> None:
-        self._reader.shutdown(cancel_futures=True)
-        if self._file:
-            self._file.close()
-        if len(self._memory) and torch.cuda.is_initialized():
-            self._pin("cudaHostUnregister")
-
     def _advise(self, start: int, size: int) -> None:
         step = 1 << 17  # Linux reads no more for one call than its read-ahead size
         for at in range(start, start + size, step):
             os.posix_fadvise(self._descriptor(), at, step, os.POSIX_FADV_WILLNEED)
 
-    def _pieces(self, place: int, start: int, values: Tensor) -> list[tuple[int, Tensor]]:
-        pieces = values.split(PIECE // 4) if len(values) else ()
-        return [(self._offset(place, start) + i * PIECE, piece) for i, piece in enumerate(pieces)]
-
     def _offset(self, place: int, start: int) -> int:
-        return 4 * ((place - len(self._memory)) * self._floats + start)
+        return 4 * ((place - len(self._memory)) * self._memory.shape[1] + start)
 
     def _descriptor(self) -> int:
         assert self._file

@@ -24,6 +24,7 @@ class Layout:
     places: int  # the partitions of a worker
     visitors: int = 0  # rows that each parked partition lends as negatives; 0 parks nothing
     overlap: bool = False  # whether partitions move while others train
+    staged: bool = False  # whether rows come from the parking, and go to it, while others train
 
     @property
     def partitions(self) -> int:
@@ -43,6 +44,11 @@ class Layout:
     def rows(self) -> int:
         """The writable rows on a worker's device."""
         return self.slots * self.capacity + (self.places - self.slots) * self.visitors
+
+    @property
+    def staging(self) -> int:
+        """The further rows on a worker's device: room for a partition and the visitors."""
+        return self.rows - self.capacity if self.staged else 0
 
     @property
     def rounds(self) -> int:

@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from distkge.parallel.directory import BASE, LENGTH, SIZE, SKIP, Directory
+from distkge.parallel.directory import BASE, LENGTH, SIZE, SKIP, Visit
 from distkge.parallel.group import Group
-from distkge.parallel.parking import Parking
-from distkge.parallel.rows import cut
-from distkge.parallel.schedule import Layout, Round
+from distkge.parallel.parking import Parking, Run
+from distkge.parallel.residence import Residence, whole
+from distkge.parallel.rows import PIECE_FLOATS, cut
+from distkge.parallel.schedule import Layout
 
-PIECE_FLOATS = 1 << 22  # the size of what is read, sent or saved at once
 VALUES, STATE = 0, 1  # the two parts of a row
 
 
@@ -29,14 +29,14 @@ class Table:
         group: Group,
         parking: Parking | None = None,
     ) -> None:
-        self.layout, self.widths, self._group, self._parking = layout, widths, group, parking
+        self.layout, self.widths, self._group = layout, widths, group
         self.count, self.width = layout.count, widths[VALUES]
         self.values = torch.zeros(layout.rows + inbox + 1, self.width, device=group.device)
         self.state = torch.zeros(layout.rows, widths[STATE], device=group.device)
         self.holdings = layout.home()
         self._piece = max(1, PIECE_FLOATS // max(widths))
-        self._slots = list(range(layout.slots))  # the place that is in each slot of the device
-        self._visits: list[tuple[int, range, int]] = []  # (place, its rows, where they are here)
+        self._area = {VALUES: self.values, STATE: self.state}
+        self._residence = parking and Residence(layout, self._area, parking)
         self._transit: Iterator[None] = iter(())
 
     def spans(self) -> list[range]:
@@ -68,42 +68,29 @@ class Table:
             row[: len(held)] = torch.arange(held.start, held.stop)
         return ids.flatten()
 
-    def hold(self, round_: Round, directory: Directory) -> None:
-        """Collective: bring the rows to where the directory has them."""
+    def hold(self, visit: Visit, upcoming: Visit | None) -> None:
+        """Collective: bring the rows to where a visit has them, and start fetching the next."""
         self.settle()
-        self._transit = self._hand_over(round_.holdings)
-        if not round_.moving.any():
-            self._finish_transit()
-        if self._parking:
-            self._swap(list(round_.pair))
-            self._visits = self._runs(round_, directory)
-            for place, rows, at in self._visits:
-                self._copy(self._parking.read, place, rows, at)
-
-    def prefetch(self, round_: Round, directory: Directory) -> None:
-        """Start reading from disk what `hold` will next need."""
-        if self._parking:
-            whole = [
-                (p, range(self.layout.capacity), 0) for p in round_.pair if p not in self._slots
-            ]
-            for place, rows, _ in whole + self._runs(round_, directory):
-                for part, width in enumerate(self.widths):
-                    self._parking.prefetch(place, self._offset(rows.start, part), len(rows) * width)
+        self._transit = self._hand_over(visit.round.holdings)
+        if not visit.round.moving.any():
+            self.settle()
+        if self._residence:
+            moving = np.flatnonzero(visit.round.moving[self._group.rank]).tolist()
+            next_runs = self._runs(upcoming) if upcoming else []
+            self._residence.hold(self._runs(visit), next_runs, moving)
 
     def advance(self) -> None:
         """Collective: send the next piece of the partitions that move behind the compute."""
         next(self._transit, None)
 
     def settle(self) -> None:
-        """Collective: complete any hand-over, and write visiting rows back to their partitions."""
-        self._finish_transit()
-        for place, rows, at in self._visits:
-            assert self._parking
-            self._copy(self._parking.write, place, rows, at)
-
-    def _finish_transit(self) -> None:
+        """Collective: complete any hand-over."""
         for _ in self._transit:
             pass
+
+    def close(self) -> None:
+        if self._residence:
+            self._residence.close()
 
     def _hand_over(self, holdings: np.ndarray) -> Iterator[None]:
         """Swap partitions in place, a piece at a time, pausing while each piece is under way."""
@@ -134,52 +121,42 @@ class Table:
         order = np.lexsort((partitions, peers))
         return places[order].tolist(), np.bincount(peers, minlength=len(here)).tolist()
 
-    def _swap(self, slots: list[int]) -> None:
-        assert self._parking
-        changed = [slot for slot, place in enumerate(slots) if place != self._slots[slot]]
-        capacity = self.layout.capacity
-        for move, places in (self._parking.write, self._slots), (self._parking.read, slots):
-            for slot in changed:
-                self._copy(move, places[slot], range(capacity), slot * capacity)
-        self._slots = slots
-
-    def _runs(self, round_: Round, directory: Directory) -> list[tuple[int, range, int]]:
-        runs = []
-        for place, partition in enumerate(round_.holdings[self._group.rank]):
-            at, skip, length, size = directory.entries[
-                partition, [BASE, SKIP, LENGTH, SIZE]
-            ].tolist()
-            if place not in round_.pair:
+    def _runs(self, visit: Visit) -> list[Run]:
+        """The pair, and the visitors. Those of a place may wrap around its end."""
+        pair = visit.round.pair
+        runs = [whole(self.layout, place, slot) for slot, place in enumerate(pair)]
+        held = visit.directory.entries[visit.round.holdings[self._group.rank]]
+        for place, (at, skip, length, size) in enumerate(
+            held[:, [BASE, SKIP, LENGTH, SIZE]].tolist()
+        ):
+            if place not in pair:
                 first = range(skip, min(size, skip + length))
-                runs += [(place, first, at), (place, range(length - len(first)), at + len(first))]
+                rest = Run(place, range(length - len(first)), at + len(first))
+                runs += [run for run in (Run(place, first, at), rest) if run.rows]
         return runs
-
-    def _copy(self, move: Callable, place: int, rows: range, at: int) -> None:
-        """Read or write rows of a parked place, which are at `at` on the device."""
-        for part, here in enumerate((self.values, self.state)):
-            move(place, self._offset(rows.start, part), here[at : at + len(rows)])
 
     def _locate(self, span: range) -> tuple[int, range]:
         held = map(self.layout.ids, self.holdings[self._group.rank])
         place, ids = next((place, ids) for place, ids in enumerate(held) if span.start in ids)
         return place, range(span.start - ids.start, span.stop - ids.start)
 
+    def _slot(self, place: int) -> Run | None:
+        return (
+            self._residence.slot_of(place) if self._residence else whole(self.layout, place, place)
+        )
+
     def _get(self, place: int, rows: range, part: int) -> Tensor:
-        if place in self._slots:
-            at = self._slots.index(place) * self.layout.capacity + rows.start
-            return (self.values, self.state)[part][at : at + len(rows)]
-        assert self._parking
+        if slot := self._slot(place):
+            return slot.of(self._area[part])[rows.start : rows.stop]
+        assert self._residence
         values = self.values.new_empty(len(rows), self.widths[part])
-        self._parking.read(place, self._offset(rows.start, part), values)
+        self._residence.read(Run(place, rows, 0), {part: values})
         return values
 
     def _put(self, place: int, start: int, part: int, values: Tensor) -> None:
-        if place in self._slots:
-            self._get(place, range(start, start + len(values)), part).copy_(values)
+        rows = range(start, start + len(values))
+        if self._slot(place):
+            self._get(place, rows, part).copy_(values)
         else:
-            assert self._parking
-            self._parking.write(place, self._offset(start, part), values)
-
-    def _offset(self, row: int, part: int) -> int:
-        """A parked place holds all its values, then all its state."""
-        return part * self.layout.capacity * self.width + row * self.widths[part]
+            assert self._residence
+            self._residence.write(Run(place, rows, 0), {part: values.contiguous()})

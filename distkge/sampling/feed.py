@@ -17,7 +17,8 @@ class Feed:
     shape: Shape
     entities: Layout
     relations: Layout
-    windows: int  # in a round
+    visits: int  # in a round
+    visit_windows: int
     block_steps: int
     depth: int
     host_bytes: int  # about what the windows and blocks under way take
@@ -25,19 +26,27 @@ class Feed:
     @classmethod
     def of(cls, shape: Shape, entities: Layout, edges: int, known: bool, device: str) -> "Feed":
         window_edges, block_edges, depth = SIZES[device]
+        round_edges, visits = edges / (entities.workers * entities.rounds), 1
         if entities.visitors and shape.draws:
             shown = entities.visitors * entities.places
             steps = max(1, VISITOR_USES * shown // shape.draws)
-            window_edges = min(window_edges, steps * shape.edges)
-        round_edges = edges / (entities.workers * entities.rounds)
-        windows = math.ceil(round_edges / window_edges)
+            visits = math.ceil(round_edges / (steps * shape.edges))
+        visit_windows = math.ceil(round_edges / visits / window_edges)
         step_bytes = 12 * math.prod(shape.entity_ids) + 24 * shape.edges
         step_bytes += 2 * shape.edges * shape.negatives * known
         step_bytes += 12 * shape.relation_rows * shape.with_all_relations
         block_steps = max(1, min(block_edges // shape.edges, BLOCK_BYTES // step_bytes, 128))
-        host_bytes = (depth + 3) * int(24 * round_edges / windows + block_steps * step_bytes)
+        window_bytes = 24 * round_edges / (visits * visit_windows)
+        host_bytes = (depth + 3) * int(window_bytes + block_steps * step_bytes)
         relations = Layout(shape.relation_rows, entities.workers, 1)
-        return cls(shape, entities, relations, windows, block_steps, depth, host_bytes)
+        return cls(
+            shape, entities, relations, visits, visit_windows, block_steps, depth, host_bytes
+        )
+
+    @property
+    def windows(self) -> int:
+        """In a round."""
+        return self.visits * self.visit_windows
 
     @property
     def entity_inbox(self) -> range:

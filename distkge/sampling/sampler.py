@@ -16,10 +16,9 @@ from distkge.ahead import ahead
 from distkge.data.answers import Answers
 from distkge.data.dataset import Dataset
 from distkge.options import JobOptions, TrainOptions
-from distkge.parallel.directory import Directory
+from distkge.parallel.directory import Directory, Visit, visits
 from distkge.parallel.group import Group
 from distkge.parallel.rows import cut
-from distkge.parallel.schedule import Round, rounds
 from distkge.parallel.server import Requests
 from distkge.sampling.batches import Batch, lay_out
 from distkge.sampling.counter import new_key
@@ -36,14 +35,13 @@ class Stage:
     """The part of a window that is the same on every worker."""
 
     index: int  # in the epoch
-    round: Round
-    directory: Directory
+    visit: Visit
+    upcoming: Visit | None
 
 
 @dataclass(frozen=True)
 class Window:
     stage: Stage
-    upcoming: Stage | None
     tiles: np.ndarray
     known: list[Answers]
     keys: tuple[int, int, int]  # for negatives, random cells and dropout
@@ -54,7 +52,6 @@ class Block:
     """Consecutive steps of one window."""
 
     stage: Stage
-    upcoming: Stage | None
     steps: range
     done: float  # the share of the epoch before it
     stride: float  # the share of the epoch in each step
@@ -83,21 +80,21 @@ class Sampler:
             yield from ahead(self._block_tasks(windows, step), samplers, depth)
 
     def stages(self, epoch: int) -> Iterator[Stage]:
-        layout, seed, count = self._feed.entities, self._options.seed, self._feed.windows
-        for turn, round_ in enumerate(rounds(layout, seed, epoch)):
-            for index in range(turn * count, (turn + 1) * count):
-                random = np.random.default_rng([seed, epoch, index, 1])
-                yield Stage(index, round_, Directory.of(layout, round_, random))
+        feed, windows = self._feed, self._feed.visit_windows
+        every = visits(feed.entities, self._options.seed, epoch, feed.visits)
+        for turn, (visit, upcoming) in enumerate(pairwise(chain(every, [None]))):
+            assert visit
+            for index in range(turn * windows, (turn + 1) * windows):
+                yield Stage(index, visit, upcoming)
 
     def _window_tasks(self, epoch: int) -> Iterator[Callable[[], Window]]:
         feed, rank = self._feed, self._group.rank
-        for stage, upcoming in pairwise(chain(self.stages(epoch), [None])):
-            assert stage
+        for stage in self.stages(epoch):
             random = np.random.default_rng([self._options.seed, epoch, stage.index, 2 + rank])
             if stage.index % feed.windows == 0:
-                buckets = stage.round.buckets(rank, feed.entities)
+                buckets = stage.visit.round.buckets(rank, feed.entities)
                 dealt = self._windows.deal(buckets, feed.windows, random)
-            yield partial(self._load, stage, upcoming, dealt[stage.index % feed.windows], random)
+            yield partial(self._load, stage, dealt[stage.index % feed.windows], random)
 
     def _block_tasks(self, windows: Iterator[Window], step: int) -> Iterator[Callable[[], Block]]:
         for window in windows:
@@ -107,29 +104,28 @@ class Sampler:
                 yield partial(self._sample, window, steps, total)
             step = 0
 
-    def _load(
-        self, stage: Stage, upcoming: Stage | None, pieces: list[Piece], random: np.random.Generator
-    ) -> Window:
+    def _load(self, stage: Stage, pieces: list[Piece], random: np.random.Generator) -> Window:
         options, shape, known = self._options, self._feed.shape, []
         with self.stopwatch("reading"):
             edges = self._windows.load(pieces, random)
             if options.mask == "known" or options.frequency_weights:
-                known = [self._known.index(one) for one in stage.round.partitions(self._group.rank)]
+                known = list(map(self._known.index, stage.visit.round.partitions(self._group.rank)))
             if options.frequency_weights and len(edges):
                 weights_of(edges)[:] *= frequency_weights(edges[:, :3], known, shape.relations)
             tiles = tiled(edges, shape.tile_size, random)
         keys = new_key(random), new_key(random), new_key(random)
-        return Window(stage, upcoming, tiles, known, keys)
+        return Window(stage, tiles, known, keys)
 
     def _sample(self, window: Window, steps: range, total: int) -> Block:
         feed, shape, stage, rank = self._feed, self._feed.shape, window.stage, self._group.rank
+        round_, directory = stage.visit.round, stage.visit.directory
         with self.stopwatch("sampling"):
             entities, relations, weights = lay_out(
                 window.tiles, steps, total, shape, window.keys[1]
             )
             anchors, negatives = np.split(entities, [shape.chunk_size], -1)
-            among = stage.round.partitions(rank) if self._job.local_negatives else None
-            self._negatives.draw(negatives, stage.directory, among, window.keys[0], steps.start)
+            among = round_.partitions(rank) if self._job.local_negatives else None
+            self._negatives.draw(negatives, directory, among, window.keys[0], steps.start)
             known = None
             if self._options.mask == "known":
                 of_edges = relations[:, :, 0, : shape.tiles].repeat(shape.tile_size, -1)
@@ -140,7 +136,7 @@ class Sampler:
                 every = np.where(edges[:, None], np.arange(shape.relation_rows, dtype=np.int32), -1)
                 relations = np.hstack([relations, every])
             place = rank, self._group.size
-            entity_rows, for_entities = route(entities, stage.directory, *place, feed.entity_inbox)
+            entity_rows, for_entities = route(entities, directory, *place, feed.entity_inbox)
             rows, for_relations = route(relations, self._relations, *place, feed.relation_inbox)
             log_weights = self._negatives.log_weights(negatives)
             arrays = entities, entity_rows, relations, rows, weights, known, log_weights
@@ -148,7 +144,7 @@ class Sampler:
         stride = 1 / (feed.windows * feed.entities.rounds * total)
         done, seed = (stage.index * total + steps.start) * stride, window.keys[2] ^ steps.start
         requests = for_entities, for_relations
-        return Block(stage, window.upcoming, steps, done, stride, batches, edges, requests, seed)
+        return Block(stage, steps, done, stride, batches, edges, requests, seed)
 
     def _tensor(self, array: np.ndarray | None) -> torch.Tensor | None:
         if array is None:

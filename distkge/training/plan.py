@@ -29,7 +29,6 @@ BASE_BYTES = {"cpu": 700_000_000, "cuda": 3_000_000_000}
 GPU_HOST_BYTES = 4_000_000_000  # of host memory, for a process that drives a GPU
 USABLE = 0.9  # of the free memory, by default
 MOST_PLACES = 256  # the disk traffic of an epoch grows with the partitions
-LEAST_VISITORS = 8192  # in all; a smaller pool of negatives costs accuracy
 OVERLAP_BYTES = 1 << 30  # a partition this large takes long enough to be worth hiding
 COMPILE_WORK = 5e11  # floats gathered in a run, at which compiling repays its 10 to 30 s
 
@@ -73,7 +72,8 @@ class Plan:
         )
         return (
             f"table {table}, optimizer state {state}, {layout.partitions} partitions; each worker"
-            f" has {layout.slots} on its device, peak memory about {size(self.peak)},"
+            f" has {layout.slots} on its device{' and 1 on its way' * layout.staged},"
+            f" peak memory about {size(self.peak)},"
             f" parks {size(self.parked_in_memory * self.place_bytes)} in host memory"
             f" and {size(self.disk)} on disk"
         )
@@ -91,7 +91,7 @@ def make_plan(
     budget = -group.max(-_budget(job, group))
     plans = (
         _estimate(dataset, model, options, layout, device.type)
-        for layout in _layouts(dataset, options, job, group.size)
+        for layout in _layouts(dataset, options, job, group)
     )
     least = math.inf
     for plan in plans:
@@ -138,10 +138,10 @@ def _no_parking(options: TrainOptions) -> str:
 
 
 def _layouts(
-    dataset: Dataset, options: TrainOptions, job: JobOptions, workers: int
+    dataset: Dataset, options: TrainOptions, job: JobOptions, group: Group
 ) -> list[Layout]:
     """The layouts that the options allow, from the fastest to the smallest."""
-    count = dataset.entities
+    count, workers = dataset.entities, group.size
     large = 4 * options.dim * count / (2 * workers) >= OVERLAP_BYTES and not _no_parking(options)
     overlap = workers > 1 and (large if job.overlap is None else job.overlap)
     if job.partitions and (
@@ -162,15 +162,17 @@ def _layouts(
     if count < 4 * workers and (overlap or places):
         raise UserError(f"{count} entities are too few for --overlap or for more --partitions")
 
-    def parked(places: int) -> Layout:
-        capacity = Layout(count, workers, places).capacity
-        visitors = max(capacity // 2, LEAST_VISITORS // workers) // (places - 2)
-        return Layout(count, workers, places, max(1, min(capacity, visitors)), overlap)
+    def parked(places: int, staged: bool) -> Layout:
+        """The visitors take half as much room as a partition."""
+        visitors = Layout(count, workers, places).capacity // 2 // (places - 2)
+        return Layout(count, workers, places, max(1, visitors), overlap, staged)
 
+    # A CPU's copies to the page cache would only take a core from the compute.
+    stagings = [group.device.type == "cuda", False] if job.overlap is None else [job.overlap]
     if places:
-        return [parked(places)]
+        return [parked(places, staged) for staged in dict.fromkeys(stagings)]
     most = 0 if _no_parking(options) else min(MOST_PLACES, count // workers)
-    return [whole, *map(parked, range(4, most + 1, 2))]
+    return [whole, *(parked(places, stagings[0]) for places in range(4, most + 1, 2))]
 
 
 def _estimate(
@@ -182,6 +184,7 @@ def _estimate(
     of_entity = dim, state_width(options.optimizer, dim)
     of_relation = width, state_width(relation_optimizer(options), width)
     floats = layout.rows * (sum(of_entity) + 1) + feed.relations.rows * sum(of_relation)
+    floats += layout.staging * sum(of_entity)
     floats += 4 * (len(feed.entity_inbox) * dim + len(feed.relation_inbox) * width)
 
     # The step: gathered rows, their gradients and what lies between; and the scores.

@@ -15,6 +15,7 @@ from distkge.inference.scoring import Scorer
 from distkge.kernels.reference import ADAM_BETAS
 from distkge.models import Model
 from distkge.options import JobOptions, TrainOptions
+from distkge.parallel.directory import Visit
 from distkge.parallel.group import Group
 from distkge.parallel.parking import Parking
 from distkge.parallel.server import Server
@@ -47,12 +48,13 @@ class Trainer:
         self._cleanup = ExitStack()
         feed, device, parking = plan.feed, group.device, None
         if feed.entities.visitors:
-            floats = feed.entities.capacity * sum(plan.entity_widths)
-            parking = Parking(feed.entities.places, floats, plan.parked_in_memory, plan.scratch)
-            self._cleanup.callback(parking.close)
+            parking = Parking(
+                feed.entities, plan.entity_widths, plan.parked_in_memory, plan.scratch
+            )
         self.entities = Table(
             feed.entities, plan.entity_widths, len(feed.entity_inbox), group, parking
         )
+        self._cleanup.callback(self.entities.close)
         self.relations = Table(
             feed.relations, plan.relation_widths, len(feed.relation_inbox), group
         )
@@ -74,7 +76,7 @@ class Trainer:
             self._step = Replayed(self._eager)
         elif fuses(objective):
             self._step = FusedStep(objective, self.entities, self.relations)
-        self._held: tuple[int, int] | None = None
+        self._held: Visit | None = None
         self._loss = torch.zeros((), dtype=torch.float64, device=device)
 
     def __enter__(self) -> "Trainer":
@@ -94,7 +96,7 @@ class Trainer:
         """Fill the tables, with the partitions where that window wants them."""
         stage = next(stage for stage in self.sampler.stages(epoch) if stage.index == window)
         with self.group.together():
-            self.entities.fill(stage.round.holdings, sources["entities"])
+            self.entities.fill(stage.visit.round.holdings, sources["entities"])
             self.relations.fill(self.relations.holdings, sources["relations"])
 
     def freeze(self, marks: dict[str, Tensor]) -> None:
@@ -115,7 +117,7 @@ class Trainer:
         with self.stopwatch("waiting"):
             edges = self.group.sum(torch.from_numpy(block.edges))
         with self.stopwatch("exchange"):
-            self._hold(epoch, block)
+            self._hold(block)
             for server, requests in zip(self._servers, block.requests, strict=True):
                 server.open(requests)
         # The objective is a mean over the real edges of all workers, and over both sides.
@@ -166,12 +168,10 @@ class Trainer:
                 server.update(parts, rate)
         return loss
 
-    def _hold(self, epoch: int, block: Block) -> None:
-        if self._held != (epoch, block.stage.index):
-            self._held = epoch, block.stage.index
-            self.entities.hold(block.stage.round, block.stage.directory)
-            if block.upcoming:
-                self.entities.prefetch(block.upcoming.round, block.upcoming.directory)
+    def _hold(self, block: Block) -> None:
+        if self._held is not block.stage.visit:
+            self._held = block.stage.visit
+            self.entities.hold(block.stage.visit, block.stage.upcoming)
             if not self.plan.feed.shape.negatives:
                 self._eager.resident_ids.copy_(self.entities.resident_ids())
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from distkge.data.dataset import Dataset
-from distkge.parallel.directory import Directory
+from distkge.parallel.directory import LENGTH, SIZE, SKIP, Directory, visits
 from distkge.parallel.schedule import Layout, rounds
 from distkge.sampling.negatives import Negatives
 from distkge.sampling.routing import route
@@ -14,10 +14,25 @@ def test_runs_of_parked_rows_give_a_uniform_draw(graph):
     round_ = next(rounds(layout, 0, 0))  # the same two partitions stay at hand throughout
     negatives, counts = Negatives(Dataset(graph), 0, None), np.zeros(61)
     for key in range(4000):
-        directory, ids = Directory.of(layout, round_, random), np.zeros((1, 1, 2, 4), np.int32)
+        directory = Directory.of(layout, round_, random.integers(1 << 62, size=6))
+        ids = np.zeros((1, 1, 2, 4), np.int32)
         negatives.draw(ids, directory, None, key, 0)
         np.add.at(counts, ids.ravel(), 1)
         rows, _ = route(ids, directory, 0, 1, range(layout.rows, layout.rows))
         assert rows.max() < layout.rows
         assert len(np.unique(rows)) == len(np.unique(ids))
     assert np.abs(counts / counts.mean() - 1).max() < 0.17  # about 3.5 standard deviations
+
+
+def test_the_rows_of_a_partition_visit_in_turn_from_a_random_start():
+    layout, starts = Layout(61, 2, 4, visitors=2, overlap=True), set()
+    for epoch in range(200):
+        shown = np.zeros((layout.partitions, layout.capacity), int)
+        for index, visit in enumerate(visits(layout, 0, epoch, 3)):
+            entries = visit.directory.entries[:, [SKIP, LENGTH, SIZE]]
+            for counts, (skip, length, size) in zip(shown, entries, strict=True):
+                counts[(skip + np.arange(length)) % size] += 1
+                assert np.ptp(counts[:size]) <= 1
+            if not index:
+                starts |= set(map(tuple, np.argwhere(shown * (entries[:, 1:2] == 2)).tolist()))
+    assert len(starts) == 61

@@ -22,6 +22,7 @@ SAME_UPDATES = {
     },
     "by degree": {"degree_negatives": 0.5},
     "parked": {"partitions": 18, "optimizer": "adam"},
+    "parked and overlapped": {"partitions": 18, "overlap": True, "optimizer": "adam"},
     "overlapped": {"overlap": True, "optimizer": "adam"},
 }
 LANDING = {

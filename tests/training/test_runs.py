@@ -41,7 +41,13 @@ def test_a_seed_gives_the_same_embeddings(graph, tmp_path, model, threads):
 
 @pytest.mark.parametrize(
     "case",
-    [{}, {"model": "rotate", "dropout": 0.2}, {"partitions": 6}, {"optimizer": "sgd"}],
+    [
+        {},
+        {"model": "rotate", "dropout": 0.2},
+        {"partitions": 6},
+        {"partitions": 6, "overlap": True},
+        {"optimizer": "sgd"},
+    ],
     ids=str,
 )
 def test_an_interrupted_run_equals_an_undisturbed_one(graph, tmp_path, monkeypatch, case):
@@ -56,6 +62,12 @@ def test_an_interrupted_run_equals_an_undisturbed_one(graph, tmp_path, monkeypat
     assert_same_model(tmp_path / "whole", tmp_path / "cut")
     assert [line["epoch"] for line in cut.metrics()] == [1, 2, 3]
     assert [m["loss"] for m in cut.metrics()] == pytest.approx([m["loss"] for m in whole.metrics()])
+
+
+def test_parking_behind_the_compute_changes_no_bit(graph, tmp_path):
+    for overlap in False, True:
+        distkge.train(graph, tmp_path / str(overlap), **QUICK, partitions=6, overlap=overlap)
+    assert_same_model(tmp_path / "False", tmp_path / "True")
 
 
 def test_a_finished_run_says_so_and_can_be_extended(graph, tmp_path, capsys):
