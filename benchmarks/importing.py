@@ -44,7 +44,7 @@ print(json.dumps([seconds, peak, entities, triples]))
 """
 
 
-def generate(file: Path, lines: int, prefix: str) -> None:
+def generate(file: Path, lines: int, prefix: str, quoted: bool) -> None:
     """Heads run through every name in a scattered order. Tails and relations are skewed."""
     import numpy as np
     import pyarrow as pa
@@ -53,7 +53,8 @@ def generate(file: Path, lines: int, prefix: str) -> None:
 
     random = np.random.default_rng(0)
     names = random.permutation(lines // LINES_PER_NAME)
-    options = csv.WriteOptions(include_header=False, delimiter="\t", quoting_style="none")
+    quoting = "all_valid" if quoted else "none"
+    options = csv.WriteOptions(include_header=False, delimiter="\t", quoting_style=quoting)
     with file.open("wb") as sink:
         for start in range(0, lines, STEP):
             count = min(STEP, lines - start)
@@ -81,6 +82,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--lines", type=int, default=2_000_000)
     parser.add_argument("--prefix", default="wd:", help="the start of every name")
+    parser.add_argument("--quoted", action="store_true", help="put every name in quotes")
     parser.add_argument("--memory", default="2GB")
     parser.add_argument("--peer", help="a Python interpreter that has pykeen")
     parser.add_argument("--repeats", type=int, default=3)
@@ -90,7 +92,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         file, out = Path(scratch, "graph.tsv"), Path(scratch, "dataset")
         # In a process of its own, because a child inherits its parent's peak memory.
-        writer = multiprocessing.Process(target=generate, args=(file, args.lines, args.prefix))
+        writer = multiprocessing.Process(
+            target=generate, args=(file, args.lines, args.prefix, args.quoted)
+        )
         writer.start()
         writer.join()
         print(f"{args.lines:,} lines, {file.stat().st_size / 1e6:,.0f} MB", flush=True)

@@ -4,7 +4,7 @@ import csv
 import itertools
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distkge.data.readers.files import MAX_LINE_CHARACTERS, Block
-from distkge.data.readers.rows import TEXT
+from distkge.data.readers.rows import TEXT, mask
 from distkge.errors import UserError
 
 BLANKS = " \t"
@@ -65,54 +65,65 @@ def split(file: str, blocks: Iterator[Block], dialect: Dialect) -> Iterator[Fiel
     csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE_CHARACTERS))
     for block in blocks:
         if dialect.quotes == "no" or b'"' not in block.data:
-            fields = _split_plain(block, dialect.delimiter)
-        elif dialect.quotes == "yes":
-            fields = _split_quoted(file, block, blocks, dialect.delimiter)
+            fields = _split_lines(block, dialect.delimiter)
         else:
-            fields = _split_either(block, dialect.delimiter)
+            quoted = _quoted_lines(block, dialect)
+            if dialect.quotes == "auto":
+                fields = _split_lines(block, dialect.delimiter, quoted)
+                fields = replace(fields, unquoted=bool(quoted.any()))
+            elif quoted.all():
+                fields = _split_lines(block, dialect.delimiter, quoted)
+            else:
+                fields = _split_irregular(file, block, blocks, dialect.delimiter)
         yield fields.without_empty() if dialect.delimiter == " " else fields
 
 
-def _split_plain(block: Block, delimiter: str) -> Fields:
+def _quoted_lines(block: Block, dialect: Dialect) -> np.ndarray:
+    """Whether each line is a whole row of CSV, whose quotes enclose fields.
+
+    With "auto", quotes are text unless they enclose all but the numbers, or a field that needs
+    them. Each line is judged alone, so that it reads the same in whichever file it is.
+    """
+    mark, auto = rf"\x{ord(dialect.delimiter):02x}", dialect.quotes == "auto"
+    inner = r'(?:[^"\t]|"")*' if auto else '(?:[^"]|"")*'
+    field = f'(?:"{inner}"|[^"{mark}]*)'
+    row = f"(?:{field}{mark})*{field}"
+    if auto:
+        special = "[, ]" if dialect.delimiter == " " else ","
+        needed = f'(?:{field}{mark})*"{inner}(?:""|{special}){inner}"(?:{mark}{field})*'
+        number = NUMBER.pattern.replace(r"\d", r"\p{Nd}")  # the same digits, for Arrow
+        other = f'(?:"{inner}"|{number})?'
+        text = f'(?:{other}{mark})*"{inner}"{mark}(?:{other}{mark})*"{inner}"(?:{mark}{other})*'
+        row = f"{needed}|{text}"
+    lines = _pieces(block, np.flatnonzero(np.frombuffer(block.data, np.uint8) == ord("\n")))
+    return mask(pc.match_substring_regex(lines, rf"^(?:{row})\n$"))
+
+
+def _split_lines(block: Block, delimiter: str, quoted: np.ndarray | None = None) -> Fields:
+    """A row for each line. Quotes are text, except on the lines that are marked."""
     data = np.frombuffer(block.data, np.uint8)
     ends = np.flatnonzero((data == ord(delimiter)) | (data == ord("\n")))
-    offsets = pa.py_buffer(np.concatenate([[0], ends + 1]))
-    with_ends = pa.Array.from_buffers(TEXT, len(ends), [None, offsets, pa.py_buffer(block.data)])
+    if quoted is not None:
+        lengths = np.diff(ends[data[ends] == ord("\n")], prepend=-1)
+        quotes = (data == ord('"')) & quoted.repeat(lengths)
+        ends = ends[~np.logical_xor.accumulate(quotes)[ends]]
     bounds = np.concatenate([[0], np.flatnonzero(data[ends] == ord("\n")) + 1])
-    values = pc.ascii_trim(with_ends, BLANKS + delimiter + "\n")
+    values = pc.ascii_trim(_pieces(block, ends), BLANKS + delimiter + "\n")
+    if quoted is not None:
+        inner = pc.replace_substring(pc.utf8_slice_codeunits(values, 1, -1), '""', '"')
+        enclosed = quotes[np.append(0, ends[:-1] + 1)]
+        values = pc.if_else(enclosed, pc.ascii_trim(inner, BLANKS), values)
     return Fields(values, bounds, block.first + np.arange(len(bounds) - 1))
 
 
-def _split_either(block: Block, delimiter: str) -> Fields:
-    """Each line is judged alone, so that it reads the same in whichever file it is.
-
-    Quotes are text, unless they enclose all but the numbers, or a field that needs them.
-    """
-    field = rf'"(?:[^"\t]|"")*+"|[^"{delimiter}]*+'
-    well_formed = re.compile(rf"(?:{field})(?:{delimiter}(?:{field}))*+")
-    each_field = re.compile(rf"(?:^|{delimiter})({field})")
-    needs_quotes = re.compile(f'[",{delimiter}]')
-    values: list[str] = []
-    bounds, unquoted = [0], False
-    for line in block.lines():
-        row = line.split(delimiter)
-        if '"' in line and well_formed.fullmatch(line):
-            fields = each_field.findall(line)
-            inner = [text[1:-1] for text in fields if text.startswith('"')]
-            bare = [text for text in fields if text and not text.startswith('"')]
-            if any(map(needs_quotes.search, inner)) or (
-                len(inner) > 1 and all(map(NUMBER.fullmatch, bare))
-            ):
-                row = next(csv.reader([line], delimiter=delimiter))
-                unquoted = True
-        values += row
-        bounds.append(len(values))
-    trimmed = pc.ascii_trim(pa.array(values, TEXT), BLANKS)
-    return Fields(trimmed, np.array(bounds), block.first + np.arange(len(bounds) - 1), unquoted)
+def _pieces(block: Block, ends: np.ndarray) -> pa.Array:
+    """The text up to and with each of these bytes."""
+    offsets = pa.py_buffer(np.append(0, ends + 1))
+    return pa.Array.from_buffers(TEXT, len(ends), [None, offsets, pa.py_buffer(block.data)])
 
 
-def _split_quoted(file: str, block: Block, later: Iterator[Block], delimiter: str) -> Fields:
-    """By the csv module, which unlike Arrow refuses a stray quote. A field may span blocks."""
+def _split_irregular(file: str, block: Block, later: Iterator[Block], delimiter: str) -> Fields:
+    """The csv module refuses a stray quote, and allows fields that span lines and blocks."""
     taken = 0
 
     def lines_of(block: Block) -> list[str]:
