@@ -1,15 +1,14 @@
 """Imports users' triples as a dataset. docs/data.md is the manual."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from filelock import FileLock, Timeout
 
 from distkge.console import progress, say
-from distkge.data.dataset import MANIFEST, SPLITS, Dataset
+from distkge.data.dataset import SPLITS, Dataset
+from distkge.data.destination import make_once
 from distkge.data.fingerprint import fingerprint_of, fingerprinting
 from distkge.data.options import ImportOptions
 from distkge.data.pipeline.naming import number
@@ -20,11 +19,11 @@ from distkge.data.readers import read
 from distkge.data.readers.rows import is_weighted
 from distkge.data.sources import Parts, find_parts
 from distkge.data.tally import Tally
-from distkge.data.writer import DatasetWriter, remove_unfinished
+from distkge.data.writer import DatasetWriter
 from distkge.declare import parse_size
 from distkge.errors import UserError
 from distkge.machine import free_memory
-from distkge.storage import Location, PathLike, claim
+from distkge.storage import Location, PathLike
 
 
 def prepare(source: Any, out: PathLike | Location, options: ImportOptions | None = None) -> Dataset:
@@ -35,21 +34,15 @@ def prepare(source: Any, out: PathLike | Location, options: ImportOptions | None
         memory = parse_size(options.memory)
     with find_parts(source, options) as parts:
         to_fill = _splits_to_fill(parts, options)
-        try:
-            claim(folder, "dataset")
-            with _locked(folder):
-                if (folder / MANIFEST).exists():
-                    return _finished(folder, fingerprint_of(parts, options))
-                remove_unfinished(folder)
-                with (
-                    fingerprinting(parts, options) as fingerprint,
-                    Workspace(memory, folder.path if folder.is_local else None) as space,
-                ):
-                    return _import(parts, to_fill, options, space, folder, fingerprint)
-        except Timeout:
-            raise UserError(f"another import is writing to {folder}; wait for it") from None
-        except OSError as error:  # the readers report their own
-            raise UserError(f"cannot write {folder}: {error}") from error
+
+        def make() -> Dataset:
+            with (
+                fingerprinting(parts, options) as fingerprint,
+                Workspace(memory, folder.path if folder.is_local else None) as space,
+            ):
+                return _import(parts, to_fill, options, space, folder, fingerprint)
+
+        return make_once(folder, lambda: fingerprint_of(parts, options), make)
 
 
 def input_fingerprint(source: Any, options: ImportOptions | None = None) -> str:
@@ -57,23 +50,6 @@ def input_fingerprint(source: Any, options: ImportOptions | None = None) -> str:
     options = options or ImportOptions()
     with find_parts(source, options) as parts:
         return fingerprint_of(parts, options)
-
-
-def _locked(folder: Location) -> AbstractContextManager:
-    if not folder.is_local or (folder / MANIFEST).exists():  # a finished one may be read-only
-        return nullcontext()
-    return FileLock((folder / ".lock").path, timeout=0)
-
-
-def _finished(folder: Location, fingerprint: str) -> Dataset:
-    dataset = Dataset(folder)
-    if dataset.manifest["input"] != fingerprint:
-        raise UserError(
-            f"{folder} holds a dataset made from other input or options; "
-            "choose another --out, or delete that folder"
-        )
-    say(f"{folder} is already prepared from this input.")
-    return dataset
 
 
 def _splits_to_fill(parts: Parts, options: ImportOptions) -> list[str]:

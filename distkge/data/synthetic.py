@@ -12,11 +12,12 @@ import numpy as np
 import pyarrow as pa
 
 from distkge.console import progress
-from distkge.data.dataset import MANIFEST, SPLITS, Dataset, Edges
+from distkge.data.dataset import SPLITS, Dataset, Edges
+from distkge.data.destination import make_once
 from distkge.data.shapes import PRESETS
 from distkge.data.writer import GROUP_EDGES, MAX_ENTITIES, MAX_RELATIONS, DatasetWriter, Grid
 from distkge.errors import UserError
-from distkge.storage import Location, PathLike, claim
+from distkge.storage import Location, PathLike
 
 __all__ = ["PRESETS", "generate"]
 
@@ -48,22 +49,16 @@ def generate(
     folder = Location.of(out)
     recipe = f"generated: {entities=} {relations=} {edges=} {valid=} {test=} {seed=}"
     graph = _Graph(entities, relations, dict(zip(SPLITS, (edges, valid, test), strict=True)), seed)
-    try:
-        claim(folder, "dataset")
-        if (folder / MANIFEST).exists():
-            if (dataset := Dataset(folder)).manifest["input"] != recipe:
-                raise UserError(f"{folder} holds another dataset; choose another, or delete it")
-            return dataset
-        for name in (*SPLITS, "entities"):  # of an attempt that was interrupted
-            (folder / name).remove()
+
+    def make() -> Dataset:
         writer = DatasetWriter(folder, entities)
         for split in SPLITS:
             writer.edges(split, graph.cells(split))
         writer.entities(graph.entity_rows())
         names = _names(range(relations))
         return writer.finish(pa.table({"name": names, "edges": graph.counts}), input=recipe)
-    except OSError as error:
-        raise UserError(f"cannot write {folder}: {error}") from error
+
+    return make_once(folder, lambda: recipe, make)
 
 
 class _Stripe:

@@ -10,7 +10,6 @@ dataset = writer.finish(pa.table({"name": ..., "edges": ...}), input="what it wa
 import hashlib
 import itertools
 import json
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -165,14 +164,6 @@ class DatasetWriter:
                 offsets, text = string_buffers(values.cast(pa.large_string()))
                 digest.update(np.diff(offsets))
                 digest.update(text)
-
-
-def remove_unfinished(folder: Location) -> None:
-    """Delete the parts that an interrupted writer left, and their drafts."""
-    for name in (*SPLITS, "entities"):
-        for file in (folder / name).children():
-            if re.fullmatch(r"\.?part-\d{5}\.parquet(\.\w+\.tmp)?", file):
-                (folder / name / file).remove()
 
 
 def string_buffers(strings: pa.LargeStringArray) -> tuple[np.ndarray, np.ndarray]:

@@ -88,7 +88,7 @@ def test_no_array_has_the_size_of_the_graph(tmp_path):
 def test_a_finished_graph_is_reused_and_never_overwritten(tmp_path):
     first = generate(tmp_path, 50, 3, 200)
     written = (tmp_path / "dataset.json").stat().st_mtime_ns
-    with pytest.raises(UserError, match="another dataset"):
+    with pytest.raises(UserError, match="other input"):
         generate(tmp_path, 50, 3, 201)
     assert generate(tmp_path, 50, 3, 200).fingerprint == first.fingerprint
     assert (tmp_path / "dataset.json").stat().st_mtime_ns == written
@@ -97,8 +97,10 @@ def test_a_finished_graph_is_reused_and_never_overwritten(tmp_path):
 def test_an_interrupted_graph_is_replaced(tmp_path):
     generate(tmp_path, 50, 3, 200, test=5)
     (tmp_path / "dataset.json").unlink()
+    (tmp_path / "train" / "notes.txt").write_text("mine")
     assert generate(tmp_path, 60, 3, 100).sizes == {"train": 100, "valid": 0, "test": 0}
-    assert not (tmp_path / "test").exists()
+    assert not list((tmp_path / "test").iterdir())
+    assert (tmp_path / "train" / "notes.txt").read_text() == "mine"
 
 
 def test_a_users_folder_is_left_alone(tmp_path):
