@@ -46,6 +46,7 @@ def export(
         return {name: (folder / name).describe() for name in part.files}
 
     mine = {index: layout.ids(index) for index in group.share(layout.partitions)}
+    threads = min(MOST_THREADS, torch.get_num_threads())
     with group.together(), progress("exporting", sum(map(len, mine.values())), "entities") as bar:
         work = [
             Part(
@@ -54,11 +55,12 @@ def export(
                 (len(ids), run.options.dim),
                 _entity_pieces(run, ids, bar.update),
                 [],
+                max(1, threads // len(mine)),
             )
             for index, ids in mine.items()
         ]
         work += _relation_parts(run, folder, format) if group.rank == 0 else []
-        with ThreadPoolExecutor(min(MOST_THREADS, torch.get_num_threads())) as pool:
+        with ThreadPoolExecutor(threads) as pool:
             written = list(pool.map(write, work))
     files = {k: v for rank in group.gather(written) for part in rank for k, v in part.items()}
     manifest = {

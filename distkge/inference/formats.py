@@ -2,8 +2,10 @@
 
 import json
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import IO
 
 import numpy as np
@@ -11,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from distkge.ahead import ahead
 from distkge.inference.escaping import as_cell, as_word
 from distkge.storage import Location
 
@@ -31,6 +34,7 @@ class Part:
     shape: tuple[int, int]
     pieces: Iterator[Piece]
     files: list[str]  # those written so far
+    threads: int = 1
 
     @contextmanager
     def create(self, suffix: str) -> Iterator[IO[bytes]]:
@@ -94,8 +98,8 @@ def _raw(part: Part, file: IO[bytes]) -> None:
 def tsv(part: Part) -> None:
     """For TensorBoard's projector, whose metadata has a header only if it has several columns."""
     with part.create(".tsv") as file, part.create(".metadata.tsv") as metadata:
-        for index, piece in enumerate(part.pieces):
-            file.write(_lines(_numbers(piece.values, "\t")))
+        for index, (piece, numbers) in enumerate(_as_text(part, "\t")):
+            file.write(_lines(numbers))
             columns = [piece.labels, *piece.columns.drop_columns("name").columns]
             metadata.write(b"name\ttype\n" * (index == 0 and len(columns) == 2))
             rows = zip(*(column.to_pylist() for column in columns), strict=True)
@@ -105,16 +109,20 @@ def tsv(part: Part) -> None:
 def word2vec(part: Part) -> None:
     with part.create(".txt") as file:
         file.write(f"{part.shape[0]} {part.shape[1]}\n".encode())
-        for piece in part.pieces:
+        for piece, numbers in _as_text(part, " "):
             words = pa.array(map(as_word, piece.labels.to_pylist()), TEXT)
-            file.write(
-                _lines(pc.binary_join_element_wise(words, _numbers(piece.values, " "), _text(" ")))
-            )
+            file.write(_lines(pc.binary_join_element_wise(words, numbers, _text(" "))))
 
 
-def _numbers(values: np.ndarray, separator: str) -> pa.Array:
+def _as_text(part: Part, separator: str) -> Iterator[tuple[Piece, pa.Array]]:
     """A line for each row, with the shortest digits that give each float32 back."""
-    return pc.binary_join(vectors(values).cast(pa.large_list(TEXT)), _text(separator))
+
+    def format(piece: Piece) -> tuple[Piece, pa.Array]:
+        digits = vectors(piece.values).cast(pa.large_list(TEXT))
+        return piece, pc.binary_join(digits, _text(separator))
+
+    with ThreadPoolExecutor(part.threads) as pool:
+        yield from ahead((partial(format, piece) for piece in part.pieces), pool, part.threads)
 
 
 def _lines(lines: pa.Array) -> bytes:
