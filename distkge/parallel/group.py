@@ -40,6 +40,17 @@ class Group:
         self.sockets: Sockets | None = None  # in place of gloo, within one machine
         self._gloo, self._nccl = gloo, nccl
         self._patient = patient  # a gloo group that does not time out, to wait for long work
+        self._under_way = 0  # exchanges over gloo
+
+    def close(self) -> None:
+        """End gloo's threads: one that frees a tensor while Python exits aborts the process.
+
+        Ending them waits for their work, so an error in the middle of an exchange leaves them.
+        """
+        if not self._under_way:
+            for backend in self._gloo, self._patient:
+                dist.destroy_process_group(backend)
+            self._gloo = self._patient = None
 
     def share(self, count: int) -> range:
         """This rank's even share of range(count)."""
@@ -63,6 +74,8 @@ class Group:
         backend, device = self._route(sent)
         sent = sent.to(device).contiguous()
         landing = received if received.device == device else torch.empty_like(received, device=CPU)
+        threaded = backend is self._gloo and not self.sockets
+        self._under_way += threaded
         if self.sockets and backend is self._gloo:
             finish = self.sockets.exchange(sent, list(sent_rows), landing, list(received_rows))
         else:
@@ -73,6 +86,7 @@ class Group:
 
         def wait() -> None:
             finish()
+            self._under_way -= threaded
             if landing is not received:
                 received.copy_(landing)
 

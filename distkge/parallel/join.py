@@ -7,7 +7,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from datetime import timedelta
 from typing import Any
 
@@ -69,21 +69,28 @@ def _connect(
     if any(cards) and not all(cards):
         raise UserError(f"rank {cards.index(None)} sees no GPU, and others do; set --device")
     ours = not dist.is_initialized()  # a user's script may have a process group already
-    with Watch(store.clone(), rank, hosts, job.peer_timeout):
+    with ExitStack() as last, Watch(store.clone(), rank, hosts, job.peer_timeout):
         if ours:
             dist.init_process_group(
                 "gloo", store=store, rank=rank, world_size=size, timeout=STEP_TIMEOUT
             )
-        gloo = dist.new_group(backend="gloo", timeout=STEP_TIMEOUT)
-        patient = dist.new_group(backend="gloo", timeout=timedelta(days=20))
         distinct = card is not None and len(set(cards)) == size  # NCCL refuses a shared GPU
         nccl = dist.new_group(backend="nccl", timeout=STEP_TIMEOUT) if distinct else None
-        group = Group(device, rank, size, local_size, gloo, nccl, patient)
+        group = Group(
+            device,
+            rank,
+            size,
+            local_size,
+            gloo=dist.new_group(backend="gloo", timeout=STEP_TIMEOUT),
+            nccl=nccl,
+            patient=dist.new_group(backend="gloo", timeout=timedelta(days=20)),
+        )
+        last.callback(group.close)
         with _sockets(group):
             yield group
             group.gather(None)  # no rank leaves while another still needs it
-    for backend in [None] if ours else filter(None, (gloo, patient, nccl)):
-        dist.destroy_process_group(backend)
+    if ours or nccl:  # not after an error, when NCCL could wait for its peers
+        dist.destroy_process_group(None if ours else nccl)
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -22,7 +23,10 @@ from graphs import (
 
 import distkge
 from benchmarks.soak import soak
-from distkge.parallel.launch import STORE_FILE
+from distkge.errors import UserError
+from distkge.options import JobOptions
+from distkge.parallel.join import join
+from distkge.parallel.launch import STORE_FILE, launch
 
 LONG = {**QUICK, "epochs": 100_000, "eval_every": 0, "lr_decay": "none"}
 
@@ -106,6 +110,28 @@ def test_ranks_that_cannot_start_all_say_why(graph, tmp_path, fault):
     }[fault]
     for rank in ranks(tmp_path, [first, (*first, *extra)]):
         assert cause in finish(rank, 2)[1]
+
+
+def gloo_threads():
+    names = (task / "comm" for task in Path("/proc/self/task").iterdir())
+    return sum(name.read_text() == "pt_gloo_runloop\n" for name in names)
+
+
+def fail_twice():
+    """The threads in a job, and while each failure is being handled."""
+    counts = []
+    for _ in range(2):
+        with pytest.raises(UserError) as _failure, join(JobOptions(device="cpu")) as group:
+            counts.append(gloo_threads())
+            group.first(lambda: distkge.load("nowhere"))
+        counts.append(gloo_threads())
+    return counts
+
+
+def test_a_failed_job_ends_the_threads_that_could_abort_its_exit():
+    during, after, *again = launch(f"{__name__}:fail_twice", {}, 2)
+    assert after == during / 3 > 0  # the default group stays, and never has work
+    assert again == [during, after]
 
 
 @pytest.mark.parametrize(
