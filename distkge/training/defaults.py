@@ -78,10 +78,13 @@ def _bilinear(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> di
     # The margin loss is a sum over the negatives, where the others are means.
     negatives = values["negatives"] if isinstance(values["negatives"], int) else 1
     share = {"margin": negatives, "logistic": 0.5, "reconstruction": 0.1}.get(values["loss"], 1)
-    scale = 0.2 if values.get("optimizer") == "sgd" else 0.001  # SGD would stall near zero
+    scale = 0.05 if kind.has_matrices else 0.001
+    if values.get("optimizer") == "sgd":  # it stalls near zero, where a strong penalty holds it
+        scale = _rounded(1.1 / values["dim"] ** 0.5) if kind.has_matrices else 0.2
+        share /= 5
     return {
         "optimizer": "adagrad",
-        "init_scale": 0.05 if kind.has_matrices else scale,
+        "init_scale": scale,
         "margin": 1.0 if values["loss"] == "margin" else 0.0,
         "regularizer": "dura" if kind.has_matrices else "n3",
         "regularization": _rounded(weight * share),
@@ -116,17 +119,43 @@ def _mask(values: dict[str, Any], dataset: Dataset) -> str:
 
 def _rates(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> dict[str, Any]:
     optimizer, scale = values["optimizer"], values["init_scale"]
-    # SGD has no scale of its own: the objective is a mean, and a row is in few of a batch's edges.
-    rows = min(values["batch_size"], dataset.entities)
-    if kind.comparators[0] == Comparator.DOT:
-        usual = {"adagrad": 0.3, "row-adagrad": 0.4, "adam": 0.005, "sgd": scale * rows / 2}
+    if optimizer == "sgd":
+        usual, ratio = _sgd_rate(values, kind, dataset)
+    elif kind.comparators[0] == Comparator.DOT:
+        usual, ratio = {"adagrad": 0.3, "row-adagrad": 0.4, "adam": 0.005}[optimizer], 1
     else:  # the step goes with the size of the values
-        usual = {"adagrad": scale, "row-adagrad": 2 * scale, "adam": scale / 10}
-        usual["sgd"] = scale * scale * rows
-    lr = values.get("lr", _rounded(usual[optimizer]))
-    ratio = 0.4 / scale if issubclass(kind, RotatE) else 0.25 if issubclass(kind, RESCAL) else None
-    relation_lr = _rounded(lr * ratio) if ratio else lr  # angles are near 1, and matrices touchy
+        usual, ratio = scale * {"adagrad": 1, "row-adagrad": 2, "adam": 0.1}[optimizer], 1
+    lr = values.get("lr", _rounded(usual))
+    # Angles are near 1, and matrices touchy.
+    ratio *= 0.4 / scale if issubclass(kind, RotatE) else 0.25 if issubclass(kind, RESCAL) else 1
+    relation_lr = lr if ratio == 1 else _rounded(lr * ratio)
     return {"lr": lr, "relation_lr": relation_lr, "lr_decay": "linear"}
+
+
+def _sgd_rate(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> tuple[float, float]:
+    """The entities' rate, and the relations' ratio to it.
+
+    A row's step goes with its share of a batch's edges, so the busiest row sets the limit. By
+    chance, a batch has several more of its edges.
+    """
+    pieces = dataset.entity_rows(range(dataset.entities), ["degree"])
+    busiest = (
+        max(piece["degree"].to_numpy().max() for piece in pieces),
+        dataset.relation_rows["edges"].to_numpy().max(),
+    )
+    entity, relation = (int(n) / dataset.sizes["train"] + 8 / values["batch_size"] for n in busiest)
+    step, is_distance = 2.0, kind.comparators[0] != Comparator.DOT
+    is_l2 = is_distance and values["distance"] == "l2"  # its gradient has a length of 1
+    if values["loss"] == "reconstruction":  # a sum of squares, over many cells for each edge
+        cells = dataset.entities**2 * dataset.relations / dataset.sizes["train"]
+        step = (8 if not is_distance else 1 if is_l2 else 1 / values["dim"]) / cells
+    elif is_distance:
+        step = 8 * values["init_scale"] * (values["dim"] ** 0.5 if is_l2 else 1)
+    if values["loss"] == "margin":  # a sum over the negatives
+        step /= dataset.entities if values["negatives"] == "all" else values["negatives"]
+    if kind.has_matrices or kind.defines("transform"):  # more factors, which feed each other
+        step /= 4 if issubclass(kind, TransD) else 2
+    return step / entity, 2 * entity / relation
 
 
 def _validation(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> dict[str, Any]:

@@ -70,6 +70,12 @@ def test_parking_behind_the_compute_changes_no_bit(graph, tmp_path):
     assert_same_model(tmp_path / "False", tmp_path / "True")
 
 
+@pytest.mark.parametrize("model", ["complex", "rescal", "transe", "rotate"])
+def test_sgd_learns_a_graph_with_hubs_at_its_default_rates(tmp_path, model):
+    options = {"model": model, "optimizer": "sgd", "dim": 32, "epochs": 8, "eval_every": 0}
+    assert distkge.train("demo", tmp_path, **options).evaluate("valid")["mrr"] > 0.45
+
+
 def test_a_finished_run_says_so_and_can_be_extended(graph, tmp_path, capsys):
     distkge.train(graph, tmp_path / "run", **QUICK)
     before = (tmp_path / "run/checkpoint.json").read_text()
