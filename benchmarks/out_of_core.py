@@ -4,11 +4,14 @@ python -m benchmarks.out_of_core [--entities 5000000] [--memory 1.5GB]
 
 The second epoch on disk has its parked file written out and dropped from the page cache every
 second, so that its reads come from the disk. This needs Linux.
+
+`--overlap` instead times a sparser graph on one thread, with and without that option of `train`.
 """
 
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import tempfile
 import time
@@ -16,6 +19,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from benchmarks.common import DISTKGE, flags, run_json, table
 from distkge.data.synthetic import generate
@@ -40,6 +45,10 @@ def watched(*command: Any, evict: Path | None = None) -> tuple[float, float, flo
     return time.perf_counter() - started, used.ru_maxrss * 1024 / 1e9, used.ru_inblock * 512 / 1e9
 
 
+def last_epoch(run: Path) -> dict[str, Any]:
+    return json.loads((run / "metrics.jsonl").read_text().splitlines()[-1])
+
+
 def rows(entities: int, memory: str, folder: Path) -> Iterator[list[str]]:
     def row(name: str, measured: tuple[float, ...], speed: str = "") -> list[str]:
         return [name, f"{measured[0]:.1f}", f"{measured[1]:.2f}", f"{measured[2]:.1f}", speed]
@@ -58,7 +67,7 @@ def rows(entities: int, memory: str, folder: Path) -> Iterator[list[str]]:
     )
     for epoch, (name, evict) in enumerate([("cached", None), ("evicted", scratch)], 1):
         measured = watched("train", data, "--out", run, *job, "--epochs", epoch, evict=evict)
-        speed = json.loads((run / "metrics.jsonl").read_text().splitlines()[-1])["edges_per_second"]
+        speed = last_epoch(run)["edges_per_second"]
         yield row(f"train, parked and {name}", measured, f"{speed:,.0f} ({speed / whole:.0%})")
     yield row("eval, 1,000 triples", watched("eval", run))
     yield row("export", watched("export", run, "--out", folder / "export"))
@@ -71,11 +80,36 @@ def rows(entities: int, memory: str, folder: Path) -> Iterator[list[str]]:
     )
 
 
+def overlap_rows(folder: Path) -> Iterator[list[str]]:
+    """Medians of three turns. The other cores do the copies, as a GPU's copy engines would."""
+    data, run = generate(folder / "graph", 2_000_000, 100, 8_000_000).folder, folder / "run"
+    (scratch := folder / "scratch").mkdir()
+    job = {**WORK, "threads": 1, "partitions": 10, "scratch": scratch, "eval_every": 0, "epochs": 1}
+
+    def once(option: str, evict: Path | None) -> list[float]:
+        _, peak, _ = watched("train", data, "--out", run, *flags(job), option, evict=evict)
+        epoch = last_epoch(run)
+        shutil.rmtree(run)
+        return [epoch["seconds"], epoch["phases"]["exchange"], peak]
+
+    options = "--no-overlap", "--overlap"
+    for name, evict in ("Cached", None), ("Evicted", scratch):
+        turns = [[once(option, evict) for option in options] for _ in range(3)]
+        for option, (epoch, moving, peak) in zip(options, np.median(turns, 0), strict=True):
+            yield [f"{name}, `{option}`", f"{epoch:.1f}", f"{moving:.1f}", f"{peak:.2f}"]
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--entities", type=int, default=5_000_000)
     parser.add_argument("--memory", default="1.5GB")
+    parser.add_argument("--overlap", action="store_true")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory(dir="/var/tmp") as name:
-        header = "Work", "Seconds", "Peak, GB", "Read from disk, GB", "Edges/s"
-        table(header, rows(given.entities, given.memory, Path(name)))
+        if given.overlap:
+            table(
+                ["Parked", "Epoch, s", "Waiting for rows, s", "Peak, GB"], overlap_rows(Path(name))
+            )
+        else:
+            header = "Work", "Seconds", "Peak, GB", "Read from disk, GB", "Edges/s"
+            table(header, rows(given.entities, given.memory, Path(name)))

@@ -12,8 +12,10 @@ from torch import Tensor
 
 from distkge.parallel.courier import Courier
 from distkge.parallel.parking import Area, Parking, Run
-from distkge.parallel.rows import PIECE_FLOATS, overlap
+from distkge.parallel.rows import overlap
 from distkge.parallel.schedule import Layout
+
+SWAP_FLOATS = {"cpu": 1 << 18, "cuda": 1 << 24}  # at once: within the cache; worth a launch
 
 Region = tuple[range, int]  # rows of the device, and where the staging area has room for them
 
@@ -114,7 +116,8 @@ def _overlay(sources: Iterable[Run], source: Area, targets: Iterable[Run], targe
 
 
 def _swap(a: Tensor, b: Tensor) -> None:
-    for x, y in zip(a.view(-1).split(PIECE_FLOATS), b.view(-1).split(PIECE_FLOATS), strict=True):
+    piece = SWAP_FLOATS[a.device.type]
+    for x, y in zip(a.view(-1).split(piece), b.view(-1).split(piece), strict=True):
         kept = x.clone()
         x.copy_(y)
         y.copy_(kept)
