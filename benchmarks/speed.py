@@ -230,7 +230,11 @@ def gpu_rows(freebase: Dataset, folder: Path, device: str) -> Rows:
     yield ["Ranking FB15k-237's test split, s", f"{timed(trained.evaluate):.2f}", 1]
 
     huge = generate(folder / "huge", *PRESETS["freebase86m"], test=10_000)
-    for label, budget, target in ("", {}, 6.5), (" in 16 GB", {"memory": "16GB"}, ""):
+    for label, budget, target in (
+        ("", {}, 6.5),
+        (" in 16 GB", {"memory": "16GB"}, ""),
+        (" in 16 GB with no overlap", {"memory": "16GB", "overlap": False}, ""),
+    ):
         seconds = bench(huge, **LARGE, **tuned, **budget)["seconds_per_epoch"]
         yield [f"An epoch of Freebase86m's shape{label}, s", f"{seconds:.1f}", target]
     once = {**LARGE, **BARE, **tuned, "epochs": 1, "eval_every": 0}

@@ -1,0 +1,48 @@
+"""The plan of a GPU's memory, which needs no card to work out."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from distkge.data.shapes import PRESETS
+from distkge.models import ComplEx
+from distkge.models.registry import build_model
+from distkge.options import JobOptions
+from distkge.parallel.group import Group
+from distkge.training import plan as planning
+from distkge.training.defaults import choose
+
+STEP = {"dim": 100, "batch_size": 50_000, "negatives": 1000, "optimizer": "row-adagrad"}
+
+
+@pytest.fixture
+def plan(monkeypatch):
+    monkeypatch.setattr(planning, "free_memory", lambda: 128 * 10**9)
+    entities, relations, edges = PRESETS["freebase86m"]
+    sizes = {"train": edges, "valid": 0}
+    dataset = SimpleNamespace(entities=entities, relations=relations, sizes=sizes)
+    options, group = choose(STEP, ComplEx, dataset), Group(torch.device("cuda", 0))
+    model = build_model(ComplEx, options)
+    return lambda **job: planning.make_plan(dataset, model, options, JobOptions(**job), group)
+
+
+@pytest.mark.parametrize(("overlap", "share"), [(None, 4), (False, 2.5)])
+def test_freebase_fits_in_16_gb_and_parks_in_host_memory(plan, overlap, share):
+    found = plan(memory="16GB", overlap=overlap)
+    layout = found.feed.entities
+    rows = layout.rows + layout.staging
+    assert rows / layout.count == pytest.approx(share / layout.places, rel=1e-4)
+    assert 4 * 101 * rows + 3e9 < found.peak <= 16e9
+    assert (found.parked_in_memory, found.disk) == (layout.places, 0)
+    assert found.feed.visits == 1 < found.feed.windows  # the visitors stay for a whole round
+
+
+def test_partitions_that_leave_no_room_for_staging_do_without(plan):
+    assert plan(memory="24GB", partitions=8).feed.entities.staged
+    assert not plan(memory="18GB", partitions=8).feed.entities.staged
+
+
+def test_a_table_that_fits_is_not_parked(plan):
+    layout = plan(memory="70GB").feed.entities
+    assert (layout.partitions, layout.visitors, layout.staging) == (2, 0, 0)
