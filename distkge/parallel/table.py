@@ -72,7 +72,8 @@ class Table:
         """Collective: bring the rows to where a visit has them, and start fetching the next."""
         self.settle()
         self._transit = self._hand_over(visit.round.holdings)
-        if not visit.round.moving.any():
+        # Rounds with no edges are skipped, so more may be due than this round moves.
+        if (self.holdings != visit.round.holdings)[~visit.round.moving].any():
             self.settle()
         if self._residence:
             moving = np.flatnonzero(visit.round.moving[self._group.rank]).tolist()
@@ -126,9 +127,8 @@ class Table:
         pair = visit.round.pair
         runs = [whole(self.layout, place, slot) for slot, place in enumerate(pair)]
         held = visit.directory.entries[visit.round.holdings[self._group.rank]]
-        for place, (at, skip, length, size) in enumerate(
-            held[:, [BASE, SKIP, LENGTH, SIZE]].tolist()
-        ):
+        for place, entry in enumerate(held):
+            at, skip, length, size = entry[[BASE, SKIP, LENGTH, SIZE]].tolist()
             if place not in pair:
                 first = range(skip, min(size, skip + length))
                 rest = Run(place, range(length - len(first)), at + len(first))
@@ -141,9 +141,9 @@ class Table:
         return place, range(span.start - ids.start, span.stop - ids.start)
 
     def _slot(self, place: int) -> Run | None:
-        return (
-            self._residence.slot_of(place) if self._residence else whole(self.layout, place, place)
-        )
+        if self._residence:
+            return self._residence.slot_of(place)
+        return whole(self.layout, place, place)
 
     def _get(self, place: int, rows: range, part: int) -> Tensor:
         if slot := self._slot(place):

@@ -72,6 +72,8 @@ def test_every_row_is_its_latest_value(
     acts = random.Random(seed)
     with closing(table):
         for visit, upcoming in chain(*(epoch_of(layout, e, in_a_round) for e in (0, 1))):
+            if acts.random() < 0.1:  # a visit with no edges is never held
+                continue
             table.hold(visit, upcoming)
             entries = visit.directory.entries[:, [START, SIZE, BASE, SKIP, LENGTH]]
             ids = np.concatenate(

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from recording import assert_replays, chunks_of, record_all
 
+import distkge
 from distkge.data.dataset import Dataset
 
 SGD = {"optimizer": "sgd", "epochs": 2}
@@ -59,6 +60,14 @@ def test_every_edge_is_trained_once_an_epoch(graph, recorded, case):
 @pytest.mark.parametrize("case", SAME_UPDATES)
 def test_updates_equal_those_of_the_same_batches_in_one_process(graph, recorded, case):
     assert_replays(graph, recorded[case])
+
+
+def test_rounds_with_no_edges_leave_every_partition_where_it_belongs(tmp_path):
+    distkge.prepare([(f"h{i}", "r", f"t{i}") for i in range(12)], tmp_path, holdout=0)
+    common = {"overlap": True, "epochs": 6, "optimizer": "sgd"}
+    cases = {"whole": common, "parked": {**common, "partitions": 12}}
+    for recording in record_all(tmp_path, cases, workers=2).values():
+        assert_replays(tmp_path, recording)
 
 
 @pytest.mark.parametrize("case", LANDING)
