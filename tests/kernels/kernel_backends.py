@@ -13,8 +13,7 @@ import numpy as np
 import pytest
 import torch
 
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
-BACKENDS = ["cpu", "interpreter", pytest.param("cuda", marks=[pytest.mark.gpu, needs_cuda])]
+BACKENDS = ["cpu", "interpreter", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 @dataclass

@@ -7,7 +7,6 @@ from kernel_backends import (
     assert_same_outcome,
     call,
     integers,
-    needs_cuda,
     normal,
     vectors,
 )
@@ -15,7 +14,7 @@ from kernel_backends import (
 from distkge.kernels import reference
 from distkge.kernels.reference import Comparator
 
-pytestmark = [pytest.mark.gpu, needs_cuda]
+pytestmark = pytest.mark.gpu
 gpu = pytest.importorskip("distkge.kernels.gpu", exc_type=ModuleNotFoundError)
 
 

@@ -20,8 +20,7 @@ from distkge.parallel.parking import Parking
 from distkge.parallel.schedule import Layout
 from distkge.parallel.table import Table
 
-no_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-DEVICES = ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, no_card])]
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 class Watched(Parking):

@@ -18,7 +18,6 @@ from distkge.sampling.shape import Shape
 from distkge.training.defaults import choose
 from distkge.training.objective import Objective
 
-on_a_card = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
 CASES = {name: {"model": name} for name in MODELS} | {
     "logistic": {"loss": "logistic", "reciprocal": False},
     "margin": {"model": "transe", "distance": "l2", "loss": "margin"},
@@ -89,9 +88,8 @@ def test_both_backends_have_every_function_of_the_reference():
     assert set(gpu.__all__) == set(cpu.__all__) < set(dir(reference))
 
 
+@pytest.mark.gpu
 class TestOnACard:
-    pytestmark = on_a_card
-
     @pytest.mark.parametrize("compile", [False, True])
     @pytest.mark.parametrize("name", CASES)
     def test_a_graphed_step_matches_the_naive_formulas(self, graph, name, compile):
