@@ -9,8 +9,6 @@ from torch import Tensor
 
 from distkge.parallel.group import Group
 
-PIECE_FLOATS = 1 << 22  # the size of what is read, sent or saved at once
-
 
 class Rows(Protocol):
     count: int

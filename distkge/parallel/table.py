@@ -10,9 +10,10 @@ from distkge.parallel.directory import BASE, LENGTH, SIZE, SKIP, Visit
 from distkge.parallel.group import Group
 from distkge.parallel.parking import Parking, Run
 from distkge.parallel.residence import Residence, whole
-from distkge.parallel.rows import PIECE_FLOATS, cut
+from distkge.parallel.rows import cut
 from distkge.parallel.schedule import Layout
 
+PIECE_FLOATS = 1 << 22  # the size of what is read, sent or saved at once
 VALUES, STATE = 0, 1  # the two parts of a row
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow.compute as pc
 
+from distkge.data.keys import expand
 from distkge.data.options import ImportOptions
 from distkge.data.readers.fields import Dialect, Fields, split
 from distkge.data.readers.files import Block, File
@@ -42,8 +43,8 @@ def read_sif(file: File, options: ImportOptions, tally: Tally) -> Iterator[Rows]
         tally.skip("nodes with no edge", alone.sum())
         # A row for each target, or one with an empty tail for a line that has none.
         targets = np.maximum(fields.filled(2)[rows[~alone]], 1)
-        rows = np.repeat(rows[~alone], targets)
-        offsets = np.arange(len(rows)) - np.repeat(np.cumsum(targets) - targets, targets)
+        owners, offsets = expand(targets)
+        rows = rows[~alone][owners]
         places = zip(TRIPLE, (0, 1, 2 + offsets), strict=True)
         yield Rows({role: fields.column(at, rows) for role, at in places}, fields.lines[rows])
 
