@@ -82,7 +82,7 @@ def named_recipes(given: argparse.Namespace) -> None:
 
     names = [name for name in recipes() if given.wanted(name)]
     table(["Recipe", *SCORES], (row(name) for name in names if "countries" not in name))
-    if given.data:
+    if given.data and any("countries" in name for name in names):
         rows = (countries(name, given.data) for name in names if "countries" in name)
         table(["Recipe", "AUC-PR, mean of 3 seeds", "Least", "Most"], rows)
 
@@ -109,10 +109,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--data", metavar="FOLDER")
-    parser.add_argument(
-        "--only", nargs="*", default=[""], help="parts of models' or recipes' names"
-    )
+    parser.add_argument("--only", nargs="*", help="names of models or of recipes")
     arguments = parser.parse_args()
-    arguments.wanted = lambda name: any(part in name for part in arguments.only)
+    arguments.wanted = lambda name: not arguments.only or name in arguments.only
     for name in arguments.parts:
         parts[name](arguments)

@@ -16,7 +16,8 @@ IMAGES = Path(__file__).parents[1] / "docs/images"
 def flags(options: dict[str, Any]) -> list[str]:
     words = []
     for name, value in options.items():
-        words += ["--" + name.replace("_", "-"), *[str(value)] * (value is not True)]
+        flag = ("--no-" if value is False else "--") + name.replace("_", "-")
+        words += [flag] if isinstance(value, bool) else [flag, str(value)]
     return words
 
 

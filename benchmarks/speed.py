@@ -1,9 +1,8 @@
 """distkge beside its peers and a plain-torch baseline, on equal work in one run.
 
-python -m benchmarks.speed FB15K237 --peer PYTHON [peers] [scaling] [corners] [sizes] [gpu]
+python -m benchmarks.speed FB15K237 --peer PYTHON [peers] [scaling] [corners] [sizes]
 
 FB15K237 is the folder of its splits, and PYTHON has benchmarks/peers/requirements.txt installed.
-With a GPU, `python -m benchmarks.speed FB15K237 gpu` measures every GPU target.
 """
 
 import argparse
@@ -12,7 +11,7 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,6 @@ from benchmarks import baseline
 from benchmarks.common import DISTKGE, IMAGES, axes, flags, run, run_json, table
 from distkge import api
 from distkge.data.dataset import Dataset
-from distkge.data.shapes import PRESETS
 from distkge.data.synthetic import generate
 from distkge.options import LOSSES, MODELS
 
@@ -32,7 +30,6 @@ SHAPE = ("model", "dim", "batch_size", "negatives", "chunk_size")
 COMPLEX = dict(zip(SHAPE, ("complex", 200, 1000, 100, 100), strict=True))
 ROTATE = dict(zip(SHAPE, ("rotate", 400, 1024, 64, 64), strict=True))
 LARGE = dict(zip(SHAPE, ("complex", 100, 50_000, 1000, 1000), strict=True))
-Rows = Iterator[list[Any]]
 
 
 def bench(dataset: Dataset, **options: Any) -> dict[str, Any]:
@@ -200,53 +197,11 @@ def sizes(given: argparse.Namespace, freebase: Dataset, folder: Path) -> None:
     table(header, map(row, (10**6, 10**7, 10**8)))
 
 
-def gpu(given: argparse.Namespace, freebase: Dataset, folder: Path) -> None:
-    table(["On one GPU", "Measured", "Target"], gpu_rows(freebase, folder, "cuda"))
-
-
-def gpu_rows(freebase: Dataset, folder: Path, device: str) -> Rows:
-    tuned = {"device": device, "compile": True}
-    large = generate(folder / "large", 4_000_000, 1000, 100_000_000)
-    sample = generate(folder / "sample", 4_000_000, 1000, 10_000_000)
-    ours = rate(large, **LARGE, **tuned, epochs=2)
-    yield ["Large, million edges/s", f"{ours / 1e6:.1f}", 50]
-    yield ["Large, times plain torch", f"{ours / plain_rate(sample, LARGE, device):.1f}", 4.5]
-    others = [{"loss": loss} for loss in ("logistic", "self-adversarial", "margin")]
-    for other in [*others, {"model": "distmult"}, {"model": "transe", "distance": "l2"}]:
-        found = rate(large, **LARGE | other, **tuned)
-        yield [f"Large, {' '.join(other.values())}, million edges/s", f"{found / 1e6:.1f}", 30]
-    for model, dim, target in ("rotate", 2000, 0.9), ("transe", 1000, 2):
-        work = dict(zip(SHAPE, (model, dim, 1024, 256, 256), strict=True))
-        yield [
-            f"{model}, million edges/s",
-            f"{rate(freebase, **work, **tuned, epochs=10) / 1e6:.2f}",
-            target,
-        ]
-    for model in "rescal", "transr":
-        work = {**LARGE, "model": model, "dim": 128}
-        ratio = rate(large, **work, **tuned, tile_size=1000) / plain_rate(sample, work, device)
-        yield [f"{model} at dim 128, times plain torch", f"{ratio:.1f}", 5]
-    trained = distkge.train(freebase, folder / "run", **COMPLEX, device=device, epochs=1)
-    yield ["Ranking FB15k-237's test split, s", f"{timed(trained.evaluate):.2f}", 1]
-
-    huge = generate(folder / "huge", *PRESETS["freebase86m"], test=10_000)
-    for label, budget, target in (
-        ("", {}, 6.5),
-        (" in 16 GB", {"memory": "16GB"}, ""),
-        (" in 16 GB with no overlap", {"memory": "16GB", "overlap": False}, ""),
-    ):
-        seconds = bench(huge, **LARGE, **tuned, **budget)["seconds_per_epoch"]
-        yield [f"An epoch of Freebase86m's shape{label}, s", f"{seconds:.1f}", target]
-    once = {**LARGE, **BARE, **tuned, "epochs": 1, "eval_every": 0}
-    trained = distkge.train(huge, folder / "huge-run", **once)
-    yield ["Ranking 10,000 triples against 86M entities, s", f"{timed(trained.evaluate):.0f}", 30]
-
-
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (peers, scaling, corners, sizes, gpu)}
+    parts = {part.__name__: part for part in (peers, scaling, corners, sizes)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", metavar="FB15K237")
-    parser.add_argument("parts", nargs="*", default=list(parts)[:-1])
+    parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--peer", metavar="PYTHON", default=sys.executable)
     arguments = parser.parse_intermixed_args()
     for name in arguments.parts:

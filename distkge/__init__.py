@@ -3,4 +3,5 @@
 from distkge.api import load, prepare, train
 from distkge.errors import Interrupted, TrainingError, UserError
 
+__version__ = "0.2.0.dev0"
 __all__ = ["Interrupted", "TrainingError", "UserError", "load", "prepare", "train"]

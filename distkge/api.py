@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from distkge.data.options import ImportOptions
 from distkge.declare import build, parse_size, split_options
 from distkge.errors import UserError
-from distkge.options import JobOptions, TrainOptions
+from distkge.options import SCORING, JobOptions, TrainOptions
 from distkge.parallel.launch import is_launched, launch
 
 if TYPE_CHECKING:
@@ -56,14 +56,21 @@ def train(
     """
     values = gather_options(recipe, config, {**options, "model": model})
     fit(data, out, values)
-    return load(out, model=values.get("model"), device=values.get("device", "auto"))
+    return load(out, **{name: values[name] for name in ("model", *SCORING) if name in values})
 
 
-def load(run: PathLike, *, model: "str | type[Model] | None" = None, device: str = "auto") -> "Run":
+def load(
+    run: PathLike,
+    *,
+    model: "str | type[Model] | None" = None,
+    device: str = "auto",
+    memory: str | None = None,
+    plain: bool = False,
+) -> "Run":
     """Open a run. One with a model of your own needs `model` to score: a run holds no code."""
     from distkge.inference.run import Run
 
-    return Run(run, model=model, device=device)
+    return Run(run, model, build(JobOptions, {"device": device, "memory": memory, "plain": plain}))
 
 
 def gather_options(
@@ -115,9 +122,18 @@ def _sorted(values: Mapping[str, Any]) -> tuple[Any, dict[str, Any], JobOptions,
     """The model, the other TrainOptions that were given, and the rest."""
     rest = {name: value for name, value in values.items() if name != "model"}
     given, for_job, for_import = split_options(rest, TrainOptions, JobOptions, ImportOptions)
-    if "memory" in for_job:
-        parse_size(for_job["memory"])
-    return values.get("model"), given, JobOptions(**for_job), ImportOptions(**for_import)
+    job = JobOptions(**for_job)
+    if job.memory is not None:
+        parse_size(job.memory)
+        if _is_on_a_card(job):  # then it says nothing of the host, where the import runs
+            del for_import["memory"]
+    return values.get("model"), given, job, ImportOptions(**for_import)
+
+
+def _is_on_a_card(job: JobOptions) -> bool:
+    import torch
+
+    return job.device != "cpu" and torch.cuda.is_available()
 
 
 def _needs_launch(job: JobOptions) -> bool:

@@ -2,8 +2,22 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from tqdm import tqdm
+
+_quiet = ContextVar("quiet", default=False)
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    token = _quiet.set(True)
+    try:
+        yield
+    finally:
+        _quiet.reset(token)
 
 
 def speaks() -> bool:
@@ -11,7 +25,7 @@ def speaks() -> bool:
 
 
 def say(message: str) -> None:
-    if speaks():
+    if speaks() and not _quiet.get():
         tqdm.write(message, file=sys.stderr)
 
 

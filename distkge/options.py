@@ -102,3 +102,7 @@ class JobOptions:
     )
     plain: bool = option(False, "use plain torch in place of the tuned kernels")
     tensorboard: bool = option(False, "log the curves to RUN/tensorboard")
+
+
+# Those that also apply to using a run.
+SCORING = ("device", "memory", "plain")

@@ -8,15 +8,12 @@ import torch
 
 from distkge.data.dataset import Dataset
 from distkge.declare import split_options
-from distkge.models.registry import build_model, find_model
+from distkge.models.registry import find_model
 from distkge.options import JobOptions, TrainOptions
 from distkge.parallel.join import join
 from distkge.parallel.launch import launch
 from distkge.parallel.rows import look_up
-from distkge.training import initial
-from distkge.training.defaults import choose
-from distkge.training.plan import make_plan
-from distkge.training.trainer import Trainer
+from distkge.training.unsaved import fresh_trainer
 
 BASE = {"dim": 6, "epochs": 1, "batch_size": 96, "negatives": 5, "chunk_size": 16}
 BASE |= {"init_scale": 0.4, "lr": 0.02, "relation_lr": 0.01, "lr_decay": "none"}
@@ -41,11 +38,8 @@ def _record_all(folder, cases, device):
 def _record(dataset, values, group):
     given, job = split_options(values, TrainOptions, JobOptions)
     kind, job = find_model(given.get("model", "complex")), JobOptions(**job)
-    options = choose(given, kind, dataset)
-    model = build_model(kind, options)
-    plan = make_plan(dataset, model, options, job, group)
-    with Trainer(dataset, model, options, job, plan, group) as trainer:
-        trainer.load(initial.fresh(model, trainer))
+    with fresh_trainer(dataset, kind, given, job, group) as trainer:
+        options, plan = trainer.options, trainer.plan
         tables = trainer.tables.values()
 
         def snapshot():

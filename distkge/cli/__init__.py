@@ -5,15 +5,17 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from distkge.cli import bench, making, using
+from distkge import __version__
+from distkge.cli import bench, doctor, making, using
 from distkge.cli.flags import Parser
 from distkge.errors import Interrupted, TrainingError, UserError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = Parser(prog="distkge", description="Train knowledge-graph embeddings, and use them.")
+    parser.add_argument("--version", action="version", version=f"distkge {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in making, using, bench:
+    for module in making, using, bench, doctor:
         module.add_commands(commands)
     try:
         values = vars(parser.parse_args(arguments))

@@ -72,7 +72,7 @@ def add_json(parser: Parser) -> None:
 def show(value: Any, as_json: bool, text: str | None = None) -> None:
     """Print a result on stdout: as JSON, or as the text, or as a line for each key."""
     if speaks():
-        print(json.dumps(value) if as_json else lines(value) if text is None else text)
+        print(json.dumps(value) if as_json else lines(value) if text is None else text, flush=True)
 
 
 def lines(facts: dict[str, Any], indent: str = "") -> str:

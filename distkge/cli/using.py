@@ -10,7 +10,7 @@ from distkge.console import say
 from distkge.data.options import ImportOptions
 from distkge.errors import UserError
 from distkge.inference.escaping import as_cell
-from distkge.options import JobOptions
+from distkge.options import SCORING, JobOptions
 from distkge.parallel.launch import is_launched
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ def _on_run(commands: Any, name: str, run: Any, reads: bool = False) -> Parser:
         "--model", metavar="FILE.py:CLASS", help="the run's model, if it is your own"
     )
     add_json(parser)
-    add_options(parser, "where", JobOptions, only=["device"])
+    add_options(parser, "where", JobOptions, only=SCORING)
     if reads:
         add_options(parser, "how to read a file of triples", ImportOptions, only=READING)
     return parser
@@ -84,7 +84,7 @@ def _add_top(parser: Parser) -> None:
 
 
 def _load(values: dict[str, Any]) -> tuple["Run", bool]:
-    settings = {name: values.pop(name) for name in ("run", "model", "device") if name in values}
+    settings = {name: values.pop(name) for name in ("run", "model", *SCORING) if name in values}
     return api.load(**settings), values.pop("json")
 
 

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from distkge import kernels
 from distkge.data.dataset import Dataset
 from distkge.errors import UserError
 from distkge.inference.limits import by_type
 from distkge.inference.popularity import Popularity
 from distkge.inference.ranking import Ranking, summarize
 from distkge.inference.scoring import Scorer
+from distkge.parallel.group import CPU
 
 BREAKDOWNS = ("relation", "side", "kind")
 
@@ -27,7 +29,8 @@ def evaluate(
         raise UserError(f"--by takes {', '.join(BREAKDOWNS)}; not {name!r}")
     ranking, barred = Ranking(dataset, triples), by_type(dataset) if typed else None
     ranks = ranking.ranks(scorer, barred)
-    popularity = Popularity(dataset) if baseline or "kind" in by else None
+    on_host = kernels.for_device(CPU, scorer.blocks.plain)
+    popularity = Popularity(dataset, on_host) if baseline or "kind" in by else None
     popular = ranking.ranks(popularity, barred) if baseline else None  # type: ignore[arg-type]
 
     def scores(which: Any) -> dict[str, Any]:

@@ -1,16 +1,15 @@
 """A baseline that learns nothing: a candidate scores how often it answers the relation."""
 
-from collections.abc import Iterator
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from distkge import kernels
 from distkge.data.answers import both_ways
 from distkge.data.dataset import Dataset
-from distkge.inference.scoring import BLOCKS
+from distkge.inference.blocks import HOST_BLOCK
+from distkge.inference.scoring import Visitor
 from distkge.parallel.group import Group
 from distkge.parallel.rows import cut
 
@@ -21,9 +20,9 @@ MANY = 1.5  # answers to a query, on average, from which a side counts as N (Bor
 class Popularity:
     """Stands in for a `Scorer`, on one worker."""
 
-    def __init__(self, dataset: Dataset) -> None:
+    def __init__(self, dataset: Dataset, kernels: ModuleType) -> None:
         self._dataset, self.group = dataset, Group()
-        self.kernels = kernels.for_device(self.group.device)
+        self.kernels = kernels
         self.entities = SimpleNamespace(width=1, spans=lambda: [range(dataset.entities)])
         # Sorted keys, (direction << 32) + answer, and the edges of each.
         self._keys, self._counts = np.empty(0, np.int64), np.empty(0)
@@ -42,6 +41,9 @@ class Popularity:
         many = self._dataset.relation_rows["edges"].to_numpy() / distinct >= MANY
         return [f"{'1N'[int(heads)]}-{'1N'[int(tails)]}" for heads, tails in many.T]
 
+    def passes(self, directions: np.ndarray) -> list[np.ndarray]:
+        return [np.argsort(directions, kind="stable")]
+
     def ask(self, anchors: np.ndarray, directions: np.ndarray) -> np.ndarray:
         return directions.astype(np.int64)
 
@@ -52,17 +54,18 @@ class Popularity:
             np.where(self._keys[places] == keys, self._counts[places], 0)
         ).float()
 
-    def sweep(self, directions: np.ndarray) -> Iterator[tuple[np.ndarray, range, Tensor]]:
-        height, area = BLOCKS["cpu"]
+    def sweep(self, directions: np.ndarray, visit: Visitor) -> None:
+        height, area = HOST_BLOCK
         for direction in np.unique(directions):
-            members = np.flatnonzero(directions == direction)
+            members = range(*np.searchsorted(directions, [direction, direction + 1]))
             for ids in cut(range(self._dataset.entities), area // min(height, len(members))):
                 start = (direction << 32) + ids.start
                 first, last = np.searchsorted(self._keys, [start, start + len(ids)])
                 scores = np.zeros(len(ids), np.float32)
                 scores[self._keys[first:last] - start] = self._counts[first:last]
-                for part in cut(range(len(members)), height):
-                    yield members[part], ids, torch.from_numpy(np.tile(scores, (len(part), 1)))
+                for part in cut(members, height):
+                    block = torch.from_numpy(np.tile(scores, (len(part), 1)))
+                    visit(slice(part.start, part.stop), ids, block)
 
     def _merge(self, waiting: list[np.ndarray]) -> None:
         counts = np.append(self._counts, np.ones(sum(map(len, waiting))))

@@ -12,10 +12,9 @@ from distkge.data.dataset import SPLITS, Dataset
 from distkge.data.keys import KeySet
 from distkge.errors import TrainingError
 from distkge.inference.scoring import Scorer
-from distkge.parallel.rows import cut
+from distkge.options import TrainOptions
 from distkge.store.run import RunFolder
 
-BLOCK_FLOATS = 1 << 24  # the query vectors of one pass over the table
 GLANCE_SCORES = 1 << 30
 NOT_FINITE = "the model gives scores that are not finite; train at a lower --lr"
 
@@ -56,30 +55,33 @@ class Ranking:
     def ranks(self, scorer: Scorer, barred: Barred | None = None) -> np.ndarray:
         """float64 [2, n]: the rank of each tail, then of each head. Ties take their mean rank."""
         count, held = len(self._queries), sum(map(len, scorer.entities.spans()))
+        counts = np.empty((count, 3), np.int64)
         with progress("ranking", count * held, "scores") as bar:
-            parts = cut(range(count), max(1024, BLOCK_FLOATS // scorer.entities.width))
-            counts = [self._count(scorer, part, barred, bar.update) for part in parts]
-        above, equal, broken = torch.cat(counts).cpu().numpy().T
+            for indexes in scorer.passes(self._queries[:, 1]):
+                counts[indexes] = self._count(scorer, indexes, barred, bar.update).cpu().numpy()
+        above, equal, broken = counts.T
         if broken.any():
             raise TrainingError(NOT_FINITE)
         return (1 + above + equal / 2).reshape(2, -1)
 
     def _count(
-        self, scorer: Scorer, part: range, barred: Barred | None, advance: Callable[[int], object]
+        self, scorer: Scorer, indexes: np.ndarray, barred: Barred | None, advance: Callable
     ) -> Tensor:
-        asked = self._queries[part.start : part.stop]
+        asked = self._queries[indexes]
         queries = scorer.ask(asked[:, 0], asked[:, 1])
         targets = scorer.paired(queries, asked[:, 2])
         counts = torch.zeros(len(asked), 3, dtype=torch.int64, device=targets.device)
         counts[:, 2] = ~targets.isfinite()
-        for indexes, ids, scores in scorer.sweep(queries):
+
+        def visit(part: slice, ids: range, scores: Tensor) -> None:
             for answers, places in self._filters:  # the target is among them
-                strike(scores, answers, places[part.start + indexes], ids)
+                strike(scores, answers, places[indexes[part]], ids)
             if barred:
-                scores.masked_fill_(barred(asked[indexes], ids).to(scores.device), -torch.inf)
-            at = torch.from_numpy(indexes).to(scores.device)
-            counts.index_add_(0, at, scorer.kernels.count_rivals(scores, targets[at]))
+                scores.masked_fill_(barred(asked[part], ids).to(scores.device), -torch.inf)
+            counts[part] += scorer.kernels.count_rivals(scores, targets[part])
             advance(scores.numel())
+
+        scorer.sweep(queries, visit)
         return scorer.group.sum(counts)
 
 
@@ -111,9 +113,9 @@ def triples_to_rank(run: RunFolder, split: str, limit: int | None = None) -> tup
     return np.concatenate(kept), left_out
 
 
-def glance_limit(run: RunFolder) -> int:
+def glance_limit(options: TrainOptions, dataset: Dataset) -> int:
     """The most test triples that `train` and `report` rank; the rest is left to `eval`."""
-    return max(run.options.valid_triples, GLANCE_SCORES // run.dataset.entities)
+    return max(options.valid_triples, GLANCE_SCORES // dataset.entities)
 
 
 def as_records(triples: np.ndarray) -> np.ndarray:

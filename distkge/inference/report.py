@@ -83,7 +83,7 @@ def _training(metrics: list[dict[str, Any]]) -> str:
 
 def _scores(run: RunFolder, scorer: Scorer) -> dict[str, str]:
     split = "test" if run.dataset.sizes["test"] else "valid"
-    triples, _ = triples_to_rank(run, split, glance_limit(run))
+    triples, _ = triples_to_rank(run, split, glance_limit(run.options, run.dataset))
     if not len(triples):
         return {"Scores": _text("The graph has no held-out triples, and so no scores.")}
     found = evaluate(run.dataset, scorer, triples, BREAKDOWNS, baseline=True)

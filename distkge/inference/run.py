@@ -17,8 +17,9 @@ from distkge.inference.scoring import Scorer
 from distkge.models import Model
 from distkge.models.registry import build_model, find_model, model_name
 from distkge.options import JobOptions
+from distkge.parallel.devices import pick_device
 from distkge.parallel.group import Group
-from distkge.parallel.join import join, pick_device
+from distkge.parallel.join import join
 from distkge.parallel.rows import look_up
 from distkge.storage import Location, PathLike
 from distkge.store.run import RunFolder
@@ -34,12 +35,10 @@ class Run:
     must then all make it. `reading` takes the options of `prepare` that say how to read a file.
     """
 
-    def __init__(
-        self, folder: PathLike, model: str | type[Model] | None = None, device: str = "auto"
-    ) -> None:
+    def __init__(self, folder: PathLike, model: str | type[Model] | None, job: JobOptions) -> None:
         self.stored = RunFolder(folder)
         self.dataset, self.options = self.stored.dataset, self.stored.options
-        self._kind, self._job = model, build(JobOptions, {"device": device})
+        self._kind, self._job = model, job
 
     def __repr__(self) -> str:
         return f"Run({str(self.stored.folder)!r})"
@@ -209,10 +208,10 @@ class Run:
             with join(self._job) as group:
                 yield group
         else:
-            yield Group(pick_device(self._job.device))
+            yield Group(pick_device(self._job.device, self._job.plain))
 
     def _scorer(self, group: Group) -> Scorer:
-        return Scorer.of_run(self.stored, self._model, group)
+        return Scorer.of_run(self.stored, self._model, self._job, group)
 
     def _rows(self, table: str, ids: np.ndarray) -> np.ndarray:
         return look_up(self.stored.rows(table), ids, Group()).numpy()

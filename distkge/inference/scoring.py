@@ -4,10 +4,11 @@ A pair's score is the same to the bit wherever it is computed: queries and trans
 are made in float64 and then rounded, and the kernels sum each pair in a fixed order.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -15,83 +16,97 @@ from torch import Tensor
 
 from distkge import kernels
 from distkge.ahead import ahead
+from distkge.inference.blocks import TILE, Blocks
 from distkge.models import Model
+from distkge.options import JobOptions
+from distkge.parallel.budget import budget, overhead, workspaces
 from distkge.parallel.group import Group
 from distkge.parallel.rows import Rows, cut, look_up
 from distkge.store.run import RunFolder
 
-# The most queries, and the most scores, of one block.
-BLOCKS = {"cpu": (512, 1 << 20), "cuda": (8192, 1 << 28)}
+# Takes a block: which of a pass's queries, the ids of the candidates, and their scores.
+Visitor = Callable[[slice, range, Tensor], None]
 
 
 @dataclass(frozen=True)
 class Queries:
     vectors: Tensor  # [n, width]
-    # The queries that see the candidates alike, each set with the relation that transforms them.
-    views: list[tuple[np.ndarray, Tensor | None]]
+    # The queries that see the candidates alike, each run with the relation that transforms them.
+    views: list[tuple[range, Tensor | None]]
 
 
 class Scorer:
     """Its scores leave out `model.margin`, which changes no rank. All workers call it together."""
 
     def __init__(
-        self, model: Model, reciprocal: bool, entities: Rows, relations: Rows, group: Group
+        self, blocks: Blocks, reciprocal: bool, entities: Rows, relations: Rows, group: Group
     ) -> None:
-        self.model, self.entities, self.group = model, entities, group
-        self.kernels = kernels.for_device(group.device)
+        self.blocks, self.model, self.entities, self.group = blocks, blocks.model, entities, group
+        self.kernels = kernels.for_device(group.device, blocks.plain)
+        self.passes = blocks.passes
         self._reciprocal, self._relations = reciprocal, relations
 
     @classmethod
-    def of_run(cls, run: RunFolder, model: Model, group: Group) -> "Scorer":
-        entities, relations = run.rows("entities", group), run.rows("relations", group)
-        return cls(model, run.options.reciprocal, entities, relations, group)
+    def of_run(
+        cls, run: RunFolder, model: Model, job: JobOptions, group: Group, workspace: int = 0
+    ) -> "Scorer":
+        """Collective. Unless a workspace is given, it takes the largest that `job` has room for."""
+        if not workspace:
+            room, sizes = budget(job.memory, group) - overhead(group), workspaces(group.device)
+            workspace = next((size for size in sizes if size < 0.9 * room), sizes[-1])
+        tables = run.rows("entities", group), run.rows("relations", group)
+        blocks = Blocks(model, group.device, job.plain, workspace)
+        return cls(blocks, run.options.reciprocal, *tables, group)
 
     def ask(self, anchors: np.ndarray, directions: np.ndarray) -> Queries:
-        """Direction r asks for the tails of (anchor, r, ?), and R + r for the heads."""
+        """The queries of one of the `passes`.
+
+        Direction r asks for the tails of (anchor, r, ?), and R + r for the heads.
+        """
         model, count = self.model, self._relations.count
         entities = look_up(self.entities, anchors, self.group)
-        order = np.argsort(directions, kind="stable")
-        distinct, starts = np.unique(directions[order], return_index=True)
+        distinct, starts = np.unique(directions, return_index=True)
         relations = look_up(self._relations, distinct % count, self.group)[:, None]
-        members = np.split(order, starts[1:])
-        made = []
-        for direction, relation, indexes in zip(distinct, relations, members, strict=True):
+        vectors = entities.new_empty(len(anchors), model.query_width)
+        runs = [range(*ends) for ends in pairwise([*starts, len(anchors)])]
+        for direction, relation, run in zip(distinct, relations, runs, strict=True):
             query = model.query if self._reciprocal or direction < count else model.reverse_query
-            made.append(query(entities[indexes].double(), relation.double()).float())
-        vectors = torch.cat(made)[np.argsort(order)]
+            for part in _slices(run, TILE):
+                vectors[part] = query(entities[part].double(), relation.double())
         if model.transforms:
-            return Queries(vectors, list(zip(members, relations, strict=True)))
-        return Queries(vectors, [(np.arange(len(anchors)), None)])
+            return Queries(vectors, list(zip(runs, relations, strict=True)))
+        return Queries(vectors, [(range(len(anchors)), None)])
 
     def paired(self, queries: Queries, ids: np.ndarray) -> Tensor:
         """The score of each query's own candidate."""
-        rows, seen = look_up(self.entities, ids, self.group), torch.empty_like(queries.vectors)
-        for indexes, relation in queries.views:
-            seen[indexes] = self._transform(rows[indexes], relation)
-        scores = self.kernels.exact_scores(
-            queries.vectors[:, None], seen[:, None], self.model.comparator
-        )
-        return scores.flatten()
+        seen = look_up(self.entities, ids, self.group)
+        if self.model.transforms:
+            rows, seen = seen, torch.empty_like(queries.vectors)
+            for run, relation in queries.views:
+                for part in _slices(run, TILE):
+                    seen[part] = self._transform(rows[part], relation)
+            del rows
+        # The kernels work on whole tiles, so pairs are scored as the diagonals of full ones.
+        whole, scores = len(ids) - len(ids) % TILE, []
+        for part, side in (slice(whole), TILE), (slice(whole, None), len(ids) - whole):
+            if len(ids[part]):
+                tiles = (x[part].unflatten(0, (-1, side)) for x in (queries.vectors, seen))
+                found = self.kernels.exact_scores(*tiles, self.model.comparator)
+                scores.append(found.diagonal(0, 1, 2).flatten())
+        return torch.cat(scores)
 
-    def sweep(self, queries: Queries) -> Iterator[tuple[np.ndarray, range, Tensor]]:
-        """Blocks (indexes of queries, ids of candidates, scores) over this worker's entities."""
-        height, area = BLOCKS[self.group.device.type]
-        views = [
-            (relation, [(part, queries.vectors[part][None]) for part in _parts(indexes, height)])
-            for indexes, relation in queries.views
-        ]
-        tallest = min(height, max(len(indexes) for indexes, _ in queries.views))
-        step = max(1, area // max(tallest, self.entities.width * self.model.transforms))
-        for ids, rows in self._blocks(step):
-            for relation, parts in views:
-                seen = self._transform(rows, relation)[None]
-                for indexes, vectors in parts:
-                    scores = self.kernels.exact_scores(vectors, seen, self.model.comparator)
-                    yield indexes, ids, scores[0]
-
-    def _blocks(self, step: int) -> Iterator[tuple[range, Tensor]]:
-        for span, piece in pieces(self.entities, self.group.device):
-            yield from zip(cut(span, step), piece.split(step), strict=True)
+    def sweep(self, queries: Queries, visit: Visitor) -> None:
+        """Score the queries against this worker's entities, a block at a time."""
+        height, step = self.blocks.shape(max(len(run) for run, _ in queries.views))
+        score = partial(self.kernels.exact_scores, comparator=self.model.comparator)
+        for span, piece in pieces(self.entities):
+            for ids, rows in zip(cut(span, step), piece.split(step), strict=True):
+                rows = rows.to(self.group.device)
+                for run, relation in queries.views:
+                    seen = self._transform(rows, relation)[None]
+                    for part in _slices(run, height):
+                        visit(part, ids, score(queries.vectors[None, part], seen)[0])
+                    del seen
 
     def _transform(self, rows: Tensor, relation: Tensor | None) -> Tensor:
         if relation is None:
@@ -99,14 +114,13 @@ class Scorer:
         return self.model.transform(rows.double(), relation.double()).float()
 
 
-def pieces(rows: Rows, device: torch.device) -> Iterator[tuple[range, Tensor]]:
+def pieces(rows: Rows) -> Iterator[tuple[range, Tensor]]:
     """This worker's spans of a table, read ahead."""
     spans = rows.spans()
     with ThreadPoolExecutor(2) as pool:
         read = ahead((partial(rows.read, span) for span in spans), pool, 2)
-        for span, piece in zip(spans, read, strict=True):
-            yield span, piece.to(device)
+        yield from zip(spans, read, strict=True)
 
 
-def _parts(indexes: np.ndarray, size: int) -> list[np.ndarray]:
-    return np.array_split(indexes, -(-len(indexes) // size))
+def _slices(run: range, size: int) -> Iterator[slice]:
+    return (slice(part.start, part.stop) for part in cut(run, size))

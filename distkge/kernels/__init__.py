@@ -8,5 +8,5 @@ import torch
 
 def for_device(device: torch.device, plain: bool = False) -> ModuleType:
     """A module with the functions of `reference`. Triton is imported only for a GPU."""
-    name = "reference" if plain else "gpu" if device.type == "cuda" else "cpu"
+    name = "reference" if plain else "cpu" if device.type == "cpu" else "gpu"
     return import_module(f"distkge.kernels.{name}")

@@ -27,6 +27,13 @@ class Comparator(StrEnum):
     MODULI = "moduli"  # the sum of the moduli of a complex difference
 
 
+def times(a: Tensor, b: Tensor, conjugate: bool = False) -> Tensor:
+    """The complex product a * b, or a * conj(b), of each component."""
+    (a_re, a_im), (b_re, b_im) = a.chunk(2, -1), b.chunk(2, -1)
+    b_im = -b_im if conjugate else b_im
+    return torch.cat([a_re * b_re - a_im * b_im, a_re * b_im + a_im * b_re], -1)
+
+
 def paired(queries: Tensor, candidates: Tensor, comparator: Comparator) -> Tensor:
     """The dot product or distance of each query and its own candidate."""
     if comparator == Comparator.DOT:
@@ -60,6 +67,11 @@ def dot_logsumexp(
     return scores.masked_fill(excluded(target_ids, candidate_ids), MASKED).logsumexp(-1)
 
 
+def fuses_softmax(width: int, device: torch.device) -> bool:
+    """Whether `dot_logsumexp` keeps no scores in memory, for vectors of this width."""
+    return False
+
+
 def cubes(rows: Tensor, is_complex: bool) -> Tensor:
     """The sum of the cubed magnitudes of each row's components, for the N3 regulariser."""
     if not is_complex:
@@ -73,10 +85,14 @@ def exact_scores(queries: Tensor, candidates: Tensor, comparator: Comparator) ->
     """[groups, m, n]: dot products, or negated distances, in full precision and with no gradient.
 
     A kernel's result for a pair depends on that pair alone, to the bit: never on its place in the
-    block, nor on the block's shape. Ranks and ties rest on this.
+    block, nor on the block's shape. Ranks and ties rest on this. Here float64 stands in for it.
     """
-    scores = pairwise(queries.detach(), candidates.detach(), comparator)
-    return scores if comparator == Comparator.DOT else -scores
+    left, right = queries.detach().double(), candidates.detach().double()
+    if comparator == Comparator.DOT:
+        return (left @ right.mT).to(queries.dtype)
+    # A few queries at a time, so that their differences take no more room than the result.
+    parts = left.split(max(1, left.shape[1] // left.shape[2]), 1)
+    return torch.cat([-pairwise(part, right, comparator).to(queries.dtype) for part in parts], 1)
 
 
 def count_rivals(scores: Tensor, targets: Tensor) -> Tensor:

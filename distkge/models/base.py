@@ -1,11 +1,14 @@
 """What a model is: plain torch that turns an entity and a relation into a query."""
 
+from collections.abc import Callable
+from functools import cached_property
 from typing import ClassVar
 
+import torch
 from torch import Tensor
 
 from distkge.errors import UserError
-from distkge.kernels.reference import Comparator
+from distkge.kernels.reference import Comparator, times
 
 
 class Model:
@@ -36,6 +39,7 @@ class Model:
         self.is_distance = self.comparator != Comparator.DOT
         self.margin = margin if self.is_distance else 0.0
         self.transforms = self.defines("transform")
+        self.times: Callable[..., Tensor] = times  # the complex product; training may tune it
 
     @classmethod
     def defines(cls, method: str) -> bool:
@@ -49,6 +53,12 @@ class Model:
     @property
     def relation_width(self) -> int:
         return self.dim
+
+    @cached_property
+    def query_width(self) -> int:
+        """The floats of a query, and so of a transformed candidate."""
+        rows = (torch.zeros(1, n, dtype=torch.float32) for n in (self.dim, self.relation_width))
+        return self.transform(*rows).shape[-1]
 
     def init_entities(self, rows: Tensor, scale: float) -> None:
         rows.normal_(0, scale)

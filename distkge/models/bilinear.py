@@ -2,7 +2,6 @@
 
 from torch import Tensor
 
-from distkge.kernels.complex import times
 from distkge.models.base import Model
 
 
@@ -24,13 +23,13 @@ class ComplEx(Model):
     has_halves = is_complex = True
 
     def query(self, head: Tensor, relation: Tensor) -> Tensor:
-        return times(head, relation)
+        return self.times(head, relation)
 
     def reverse_query(self, tail: Tensor, relation: Tensor) -> Tensor:
-        return times(tail, relation, conjugate=True)
+        return self.times(tail, relation, conjugate=True)
 
     def relation_query(self, head: Tensor, tail: Tensor) -> Tensor:
-        return times(tail, head, conjugate=True)
+        return self.times(tail, head, conjugate=True)
 
 
 class RESCAL(Model):

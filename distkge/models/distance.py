@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from distkge.kernels.complex import times
 from distkge.kernels.reference import Comparator
 from distkge.models.base import Model
 
@@ -107,7 +106,7 @@ class RotatE(Model):
         rows.uniform_(-math.pi, math.pi)
 
     def query(self, head: Tensor, relation: Tensor) -> Tensor:
-        return times(head, torch.cat([relation.cos(), relation.sin()], -1))
+        return self.times(head, torch.cat([relation.cos(), relation.sin()], -1))
 
     def reverse_query(self, tail: Tensor, relation: Tensor) -> Tensor:
         return self.query(tail, -relation)

@@ -42,6 +42,10 @@ class Group:
         self._patient = patient  # a gloo group that does not time out, to wait for long work
         self._under_way = 0  # exchanges over gloo
 
+    @property
+    def has_nccl(self) -> bool:
+        return self._nccl is not None
+
     def close(self) -> None:
         """End gloo's threads: one that frees a tensor while Python exits aborts the process.
 

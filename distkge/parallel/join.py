@@ -17,7 +17,8 @@ import torch.distributed as dist
 from distkge.errors import UserError
 from distkge.machine import cores
 from distkge.options import JobOptions
-from distkge.parallel.group import CPU, Group
+from distkge.parallel.devices import pick_device
+from distkge.parallel.group import Group
 from distkge.parallel.launch import STORE_FILE, is_launched
 from distkge.parallel.sockets import Sockets, connect
 from distkge.parallel.watch import Watch
@@ -32,7 +33,7 @@ def join(job: JobOptions) -> Iterator[Group]:
     """The job's group; outside a job, a group of one."""
     size = int(os.environ["WORLD_SIZE"]) if is_launched() else 1
     local_size = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    device = pick_device(job.device)
+    device = pick_device(job.device, job.plain)
     threads = torch.get_num_threads()
     # The user's OMP_NUM_THREADS counts, but torchrun's default of 1 would leave cores idle.
     most = MOST_THREADS if "TORCHELASTIC_RUN_ID" in os.environ else min(threads, MOST_THREADS)
@@ -47,16 +48,6 @@ def join(job: JobOptions) -> Iterator[Group]:
         torch.set_num_threads(threads)
 
 
-def pick_device(choice: str) -> torch.device:
-    if choice == "cpu" or (choice == "auto" and not torch.cuda.is_available()):
-        return CPU
-    if not torch.cuda.is_available():
-        raise UserError("--device cuda: torch sees no GPU here; use --device cpu")
-    device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
-    torch.cuda.set_device(device)
-    return device
-
-
 @contextmanager
 def _connect(
     device: torch.device, rank: int, size: int, local_size: int, job: JobOptions
@@ -67,7 +58,9 @@ def _connect(
     peers = [json.loads(store.get(f"peer/{peer}")) for peer in range(size)]
     hosts, cards = zip(*peers, strict=True)
     if any(cards) and not all(cards):
-        raise UserError(f"rank {cards.index(None)} sees no GPU, and others do; set --device")
+        raise UserError(
+            f"rank {cards.index(None)} has no usable GPU, and others do; see distkge doctor"
+        )
     ours = not dist.is_initialized()  # a user's script may have a process group already
     with ExitStack() as last, Watch(store.clone(), rank, hosts, job.peer_timeout):
         if ours:

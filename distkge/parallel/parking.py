@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from distkge.parallel.pinning import pin_in_place, unpin
 from distkge.parallel.schedule import Layout
 
 PIECE = 1 << 23  # bytes that pass through the host at once
@@ -34,15 +35,13 @@ class Parking:
     """
 
     def __init__(
-        self, layout: Layout, widths: tuple[int, int], in_memory: int, folder: str
+        self, layout: Layout, widths: tuple[int, int], in_memory: int, folder: str, pin: bool
     ) -> None:
         self._capacity, self._widths, self._folder = layout.capacity, widths, folder
         self._memory = torch.empty(in_memory, layout.capacity * sum(widths))
         self._file = tempfile.TemporaryFile(dir=folder) if layout.places > in_memory else None  # noqa: SIM115
         self._reader = ThreadPoolExecutor(1)
-        if in_memory and torch.cuda.is_initialized():
-            # Locks these very pages: torch's pinned allocator would round up to a power of two.
-            self._pin("cudaHostRegister", self._memory.nbytes, 0)
+        self._is_pinned = bool(in_memory) and pin and pin_in_place(self._memory)
 
     def read(self, run: Run, area: Area) -> None:
         for start, out in self._parts(run, area):
@@ -68,8 +67,8 @@ class Parking:
         self._reader.shutdown(cancel_futures=True)
         if self._file:
             self._file.close()
-        if len(self._memory) and torch.cuda.is_initialized():
-            self._pin("cudaHostUnregister")
+        if self._is_pinned:
+            unpin(self._memory)
 
     def _parts(self, run: Run, area: Area) -> Iterator[tuple[int, Tensor]]:
         """Each part's first float in the place, and its floats in the area."""
@@ -80,7 +79,7 @@ class Parking:
 
     def _read_file(self, at: int, out: Tensor) -> None:
         for piece in out.split(PIECE // 4):
-            host = torch.empty(len(piece)) if piece.is_cuda else piece
+            host = piece if piece.is_cpu else torch.empty(len(piece))
             if os.preadv(self._descriptor(), [host.numpy().data], at) != host.nbytes:
                 raise OSError(f"the parked partitions in {self._folder} were cut off")
             piece.copy_(host)
@@ -108,7 +107,3 @@ class Parking:
     def _descriptor(self) -> int:
         assert self._file
         return self._file.fileno()
-
-    def _pin(self, call: str, *arguments: int) -> None:
-        function = getattr(torch.cuda.cudart(), call)
-        torch.cuda.check_error(int(function(self._memory.data_ptr(), *arguments)))

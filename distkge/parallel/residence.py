@@ -15,7 +15,7 @@ from distkge.parallel.parking import Area, Parking, Run
 from distkge.parallel.rows import overlap
 from distkge.parallel.schedule import Layout
 
-SWAP_FLOATS = {"cpu": 1 << 18, "cuda": 1 << 24}  # at once: within the cache; worth a launch
+SWAP_FLOATS = {"cpu": 1 << 18, "cuda": 1 << 22}  # at once: within the cache; worth a launch
 
 Region = tuple[range, int]  # rows of the device, and where the staging area has room for them
 

@@ -37,4 +37,5 @@ def look_up(rows: Rows, ids: np.ndarray, group: Group) -> Tensor:
         first, last = np.searchsorted(wanted, [span.start, span.stop])
         if first < last:
             found[first:last] = rows.read(span)[torch.from_numpy(wanted[first:last] - span.start)]
-    return group.sum(found)[torch.from_numpy(places)]
+    found = group.sum(found)
+    return found[torch.from_numpy(places)]

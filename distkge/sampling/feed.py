@@ -20,6 +20,7 @@ class Feed:
     visits: int  # in a round
     visit_windows: int
     block_steps: int
+    block_bytes: int
     depth: int
     host_bytes: int  # about what the windows and blocks under way take
 
@@ -37,11 +38,11 @@ class Feed:
         step_bytes += 12 * shape.relation_rows * shape.with_all_relations
         block_steps = max(1, min(block_edges // shape.edges, BLOCK_BYTES // step_bytes, 128))
         window_bytes = 24 * round_edges / (visits * visit_windows)
-        host_bytes = (depth + 3) * int(window_bytes + block_steps * step_bytes)
+        block_bytes = min(block_steps, math.ceil(2 * round_edges / shape.edges)) * step_bytes
+        host_bytes = (depth + 3) * int(window_bytes + block_bytes)
         relations = Layout(shape.relation_rows, entities.workers, 1)
-        return cls(
-            shape, entities, relations, visits, visit_windows, block_steps, depth, host_bytes
-        )
+        sizes = block_steps, block_bytes, depth, host_bytes
+        return cls(shape, entities, relations, visits, visit_windows, *sizes)
 
     @property
     def windows(self) -> int:

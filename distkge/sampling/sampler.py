@@ -18,6 +18,7 @@ from distkge.data.dataset import Dataset
 from distkge.options import JobOptions, TrainOptions
 from distkge.parallel.directory import Directory, Visit, visits
 from distkge.parallel.group import Group
+from distkge.parallel.pinning import pinned
 from distkge.parallel.rows import cut
 from distkge.parallel.server import Requests
 from distkge.sampling.batches import Batch, lay_out
@@ -149,7 +150,5 @@ class Sampler:
     def _tensor(self, array: np.ndarray | None) -> torch.Tensor | None:
         if array is None:
             return None
-        if self._group.device.type == "cpu":
-            return torch.from_numpy(array)
-        with torch.cuda.device(self._group.device):  # a new thread starts on the first GPU
-            return torch.from_numpy(array).pin_memory()
+        values, device = torch.from_numpy(array), self._group.device
+        return pinned(values, device) if device.type == "cuda" else values

@@ -16,15 +16,11 @@ from distkge.data.synthetic import generate
 from distkge.errors import UserError
 from distkge.machine import peak_memory
 from distkge.models import Model
-from distkge.models.registry import build_model
 from distkge.options import JobOptions
 from distkge.parallel.group import Group
 from distkge.storage import PathLike
-from distkge.training import initial
-from distkge.training.checks import check
-from distkge.training.defaults import choose
-from distkge.training.plan import make_plan
 from distkge.training.trainer import Trainer
+from distkge.training.unsaved import fresh_trainer
 
 PHASES = ("reading", "sampling", "compute", "exchange", "waiting")
 
@@ -48,20 +44,16 @@ def measure(
     dataset: Dataset, kind: type[Model], given: Mapping[str, Any], job: JobOptions, group: Group
 ) -> dict[str, Any]:
     """Collective. Memory, bytes and phases are those of the worker that has the most."""
-    options = choose({"epochs": 1, **given}, kind, dataset)
-    model = build_model(kind, options)
-    check(options, job, model)
-    plan = make_plan(dataset, model, options, job, group)
-    say(f"plan: {plan.describe()}")
     started = time.perf_counter()
-    with Trainer(dataset, model, options, job, plan, group) as trainer:
-        trainer.load(initial.fresh(model, trainer))
+    with fresh_trainer(dataset, kind, {"epochs": 1, **given}, job, group) as trainer:
+        options, plan = trainer.options, trainer.plan
+        say(f"plan: {plan.describe()}")
         with closing(trainer.blocks(0)) as blocks:  # the first block compiles the kernels
             trainer.train(0, next(blocks))
         trainer.take_loss()
         trainer.stopwatch.take()
         ready, sent, updates = time.perf_counter(), group.bytes_sent, trainer.updates
-        edges = _train(trainer, options.epochs * dataset.sizes["train"])
+        edges = train_through(trainer, options.epochs * dataset.sizes["train"])
         seconds = time.perf_counter() - ready
         phases = trainer.stopwatch.take()
     mine = {
@@ -88,7 +80,8 @@ def measure(
     }
 
 
-def _train(trainer: Trainer, total: int) -> int:
+def train_through(trainer: Trainer, total: int) -> int:
+    """Train every epoch, and return the edges."""
     edges = 0
     with progress("training", total, "edges") as bar:
         for epoch in range(trainer.options.epochs):

@@ -8,11 +8,29 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from distkge.kernels import reference
 from distkge.kernels.reference import MASKED, excluded
 from distkge.models import Model
+from distkge.options import TrainOptions
 from distkge.parallel.group import Group
 
-BLOCK_FLOATS = {"cpu": 1 << 25, "cuda": 1 << 29}  # held at once in a softmax over all entities
+
+def is_fused(
+    model: Model, options: TrainOptions, kernels: ModuleType, device: torch.device
+) -> bool:
+    """Whether the loss is computed by a kernel that keeps no scores in memory."""
+    bare = options.loss == "softmax" and options.mask != "known" and not options.degree_negatives
+    return bare and not model.is_distance and kernels.fuses_softmax(model.dim, device)
+
+
+def floats_per_score(
+    model: Model, options: TrainOptions, kernels: ModuleType, device: torch.device
+) -> float:
+    """The memory that a step takes for each score, with what its gradient needs."""
+    if is_fused(model, options, kernels, device):
+        return 0
+    differences = 5 * model.dim * (model.is_distance and kernels is reference)
+    return differences + 4 + model.is_distance + (options.loss == "self-adversarial")
 
 
 @dataclass
@@ -65,10 +83,10 @@ class Contest:
         )
 
 
-def logsumexp_over_all(contest: Contest, ids: Tensor, group: Group) -> Tensor:
+def logsumexp_over_all(contest: Contest, ids: Tensor, block: int, group: Group) -> Tensor:
     """Collective: every worker scores all workers' queries against the rows that it holds.
 
-    Those rows are the contest's candidates, as [n, dim].
+    Those rows are the contest's candidates, as [n, dim]. They are scored `block` at a time.
     """
     rows = contest.candidates
 
@@ -88,15 +106,13 @@ def logsumexp_over_all(contest: Contest, ids: Tensor, group: Group) -> Tensor:
             pooled, candidates=rows[None, None], candidate_ids=ids[None, None]
         ).logsumexp()
 
-    floats = target_ids.numel() + transforms * pooled.queries.shape[2] * rows.shape[1]
-    step = max(1, BLOCK_FLOATS[rows.device.type] // floats)
-    if step >= len(rows):
+    if block >= len(rows):
         totals = against(rows, ids)
     else:  # the backward pass computes each block again
-        blocks = zip(rows.split(step), ids.split(step), strict=True)
+        blocks = zip(rows.split(block), ids.split(block), strict=True)
         parts = [
-            checkpoint(against, *block, use_reentrant=False, preserve_rng_state=False)
-            for block in blocks
+            checkpoint(against, *one, use_reentrant=False, preserve_rng_state=False)
+            for one in blocks
         ]
         totals = torch.stack(parts).logsumexp(0)
     return _swapped(totals.view(group.size, -1), group).logsumexp(0).view_as(contest.target_ids)

@@ -1,5 +1,6 @@
 """One rank's part in a training job, from joining it to the last checkpoint."""
 
+import gc
 from contextlib import ExitStack
 from dataclasses import asdict
 from typing import Any
@@ -18,7 +19,7 @@ from distkge.parallel.join import join
 from distkge.store.run import CHECKPOINT, MANIFEST, RunFolder
 from distkge.training import initial, warm
 from distkge.training.loop import Loop, Progress
-from distkge.training.plan import make_plan
+from distkge.training.plan import Plan, make_plan
 from distkge.training.setup import Request, owning, set_up
 from distkge.training.trainer import Trainer
 
@@ -40,9 +41,11 @@ def run_job(request: Request) -> None:
             say(f"{run.folder} is finished, after {progress.epoch} epochs")
             return
         model = build_model(kind, run.options)
-        _train(run, model, progress, request, group)
+        workspace = _train(run, model, progress, request, group).workspace
         if run.options.eval_every:
-            _test(RunFolder(run.folder), model, group)
+            gc.collect()  # the tables make way
+            run = RunFolder(run.folder)
+            _test(run, Scorer.of_run(run, model, request.job, group, workspace))
 
 
 def _stored_kind(request: Request) -> type[Model]:
@@ -86,7 +89,7 @@ def _open(request: Request, token: str, group: Group) -> RunFolder:
 
 def _train(
     run: RunFolder, model: Model, progress: Progress, request: Request, group: Group
-) -> None:
+) -> Plan:
     options, dataset, latest = run.options, run.dataset, run.checkpoint["latest"]
     plan = make_plan(dataset, model, options, request.job, group)
     say(_joined({"workers": group.size, "device": group.device.type, **dataset.info()}))
@@ -107,15 +110,16 @@ def _train(
             trainer.freeze(warm.frozen(run))
         trainer.updates = progress.updates
         Loop(run, trainer, progress, request.job).run()
+    return plan
 
 
-def _test(run: RunFolder, model: Model, group: Group) -> None:
-    limit = glance_limit(run)
+def _test(run: RunFolder, scorer: Scorer) -> None:
+    limit = glance_limit(run.options, run.dataset)
     triples, _ = triples_to_rank(run, "test", limit)
     if not len(triples):
         say("there are no test triples, and so no scores")
         return
-    scores = summarize(Ranking(run.dataset, triples).ranks(Scorer.of_run(run, model, group)))
+    scores = summarize(Ranking(run.dataset, triples).ranks(scorer))
     which = f"{'a sample of ' * (len(triples) == limit)}{len(triples):,} triples"
     text = "  ".join(f"{name} {value:.4f}" for name, value in scores.items())
     say(f"test, {which}, model of epoch {run.snapshot['epoch']}: {text}")

@@ -26,6 +26,7 @@ class Objective:
     group: Group
     entities: int  # of the graph
     edges: int
+    block: int  # the rows that a softmax over all entities scores at once
 
     def __call__(self, batch: Batch, rows: dict[str, Tensor], resident_ids: Tensor) -> Tensor:
         """`rows` has the batch's anchors and relations; its negatives, or else all the resident
@@ -115,7 +116,9 @@ class _Rivals:
     def log_total(self) -> Tensor:
         objective = self.objective
         if not objective.shape.negatives:
-            return logsumexp_over_all(self.contest, self.resident_ids, objective.group)
+            return logsumexp_over_all(
+                self.contest, self.resident_ids, objective.block, objective.group
+            )
         return self.contest.logsumexp() + objective.shift
 
     def squares(self) -> Tensor:

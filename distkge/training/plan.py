@@ -5,29 +5,27 @@ import os
 import shutil
 import tempfile
 from dataclasses import dataclass, replace
+from itertools import product
 
-import torch
-from tqdm import tqdm
-
+from distkge.console import say
 from distkge.data.dataset import Dataset
-from distkge.declare import parse_size
 from distkge.errors import UserError
-from distkge.kernels.reference import Comparator, state_width
+from distkge.inference.blocks import Blocks
+from distkge.inference.ranking import glance_limit
+from distkge.kernels.reference import state_width
 from distkge.machine import free_memory
 from distkge.models import Model
 from distkge.options import JobOptions, TrainOptions
+from distkge.parallel.budget import USABLE, budget, overhead, sharing, size, workspaces
 from distkge.parallel.group import Group
 from distkge.parallel.schedule import Layout
+from distkge.parallel.table import PIECE_FLOATS
 from distkge.sampling.feed import Feed
 from distkge.sampling.known import index_bytes
 from distkge.sampling.shape import Shape
-from distkge.training.contest import BLOCK_FLOATS
-from distkge.training.step import slice_chunks
+from distkge.training.footprint import Footprint
 
-# Python, torch and numba; and the pieces that pass through as rows are moved, ranked or saved.
-BASE_BYTES = {"cpu": 700_000_000, "cuda": 3_000_000_000}
 GPU_HOST_BYTES = 4_000_000_000  # of host memory, for a process that drives a GPU
-USABLE = 0.9  # of the free memory, by default
 MOST_PLACES = 256  # the disk traffic of an epoch grows with the partitions
 OVERLAP_BYTES = 1 << 30  # a partition this large takes long enough to be worth hiding
 COMPILE_WORK = 5e11  # floats gathered in a run, at which compiling repays its 10 to 30 s
@@ -43,7 +41,10 @@ class Plan:
     feed: Feed
     entity_widths: tuple[int, int]  # of the values, and of the optimizer state
     relation_widths: tuple[int, int]
-    peak: int  # bytes on a worker's device
+    workspace: int  # bytes, which bound the blocks of a step and of a ranking
+    step: Footprint
+    tensors: int  # their most bytes on a worker's device, in training, ranking or saving
+    peak: int  # the same, with all else that the worker keeps there
     parked_in_memory: int = 0  # places
     scratch: str = ""
     compiled: bool = False
@@ -79,32 +80,26 @@ class Plan:
         )
 
 
-def size(count: float) -> str:
-    return tqdm.format_sizeof(count, "B") if count else "0B"
-
-
 def make_plan(
     dataset: Dataset, model: Model, options: TrainOptions, job: JobOptions, group: Group
 ) -> Plan:
     """Collective: the plan with the fewest partitions that fits every worker."""
-    device = group.device
-    budget = -group.max(-_budget(job, group))
-    plans = (
-        _estimate(dataset, model, options, layout, device.type)
-        for layout in _layouts(dataset, options, job, group)
-    )
-    least = math.inf
-    for plan in plans:
+    device, allowed, least = group.device, budget(job.memory, group), math.inf
+    for layout, workspace in product(_layouts(dataset, options, job, group), workspaces(device)):
+        plan = _estimate(dataset, model, options, job, layout, workspace, group)
         least = min(least, plan.peak)
-        if plan.peak <= budget:
+        if plan.peak <= allowed:
             break
     else:
+        workers = "fewer workers to a card" if sharing(group) > 1 else "more workers"
         raise UserError(
-            f"this run needs about {size(least)} on each worker, and has {size(budget)}; use"
-            f" --memory {math.ceil(least / 1e6)}MB, more workers, or a smaller --dim,"
+            f"this run needs about {size(least)} on each worker, and has {size(allowed)}; use"
+            f" --memory {math.ceil(least / 1e6)}MB, {workers}, or a smaller --dim,"
             " --batch-size or --negatives"
             + (f" ({_no_parking(options)})" if _no_parking(options) else "")
         )
+    if sharing(group) > 1:
+        say("several workers share a card, so every step passes through the host; one is faster")
     with group.together():
         if plan.feed.entities.visitors:
             plan = _park(plan, job, group)
@@ -117,16 +112,6 @@ def make_plan(
     worth = steps * math.prod(shape.entity_ids) * options.dim > COMPILE_WORK
     compiled = worth if job.compile is None else job.compile
     return replace(plan, compiled=whole and compiled, graph=whole)
-
-
-def _budget(job: JobOptions, group: Group) -> int:
-    if job.memory:
-        return parse_size(job.memory)
-    if group.device.type == "cpu":
-        return int(USABLE * free_memory() / group.local_size)
-    sharing = -(-group.local_size // torch.cuda.device_count())
-    free = torch.cuda.mem_get_info(group.device)[0] + torch.cuda.memory_reserved(group.device)
-    return int(USABLE * free / sharing)
 
 
 def _no_parking(options: TrainOptions) -> str:
@@ -168,7 +153,7 @@ def _layouts(
         return Layout(count, workers, places, max(1, visitors), overlap, staged)
 
     # A CPU's copies to the page cache would only take a core from the compute.
-    stagings = [group.device.type == "cuda", False] if job.overlap is None else [job.overlap]
+    stagings = [group.device.type != "cpu", False] if job.overlap is None else [job.overlap]
     if places:
         return [parked(places, staged) for staged in dict.fromkeys(stagings)]
     most = 0 if _no_parking(options) else min(MOST_PLACES, count // workers)
@@ -176,38 +161,51 @@ def _layouts(
 
 
 def _estimate(
-    dataset: Dataset, model: Model, options: TrainOptions, layout: Layout, device: str
+    dataset: Dataset,
+    model: Model,
+    options: TrainOptions,
+    job: JobOptions,
+    layout: Layout,
+    workspace: int,
+    group: Group,
 ) -> Plan:
-    shape, edges = Shape.of(options, dataset.relations, layout.workers), dataset.sizes["train"]
-    feed = Feed.of(shape, layout, edges, options.mask == "known", device)
+    device, edges, is_cpu = group.device, dataset.sizes["train"], group.device.type == "cpu"
+    shape = Shape.of(options, dataset.relations, layout.workers)
+    feed = Feed.of(shape, layout, edges, options.mask == "known", "cpu" if is_cpu else "cuda")
     dim, width = model.dim, model.relation_width
     of_entity = dim, state_width(options.optimizer, dim)
     of_relation = width, state_width(relation_optimizer(options), width)
-    floats = layout.rows * (sum(of_entity) + 1) + feed.relations.rows * sum(of_relation)
-    floats += layout.staging * sum(of_entity)
+    floats = layout.rows * (sum(of_entity) + 1) + feed.relations.rows * (sum(of_relation) + 1)
+    floats += layout.staging * sum(of_entity) + dim + width
     floats += 4 * (len(feed.entity_inbox) * dim + len(feed.relation_inbox) * width)
+    step = Footprint.of(
+        shape, model, options, device, job.plain, workspace, layout.workers, layout.rows
+    )
 
-    # The step: gathered rows, their gradients and what lies between; and the scores.
-    gathered = math.prod(shape.entity_ids) * dim + math.prod(shape.relation_ids) * width
-    scores = 2 * shape.edges * shape.negatives
-    fused = device == "cuda" and options.loss == "softmax" and model.comparator == Comparator.DOT
-    seen = model.transforms * shape.draws * shape.tiles * dim
-    share = slice_chunks(shape, model, device) / shape.chunks
-    floats += 3 * gathered + int(share * (8 * gathered + (2 if fused else 6) * scores + 6 * seen))
-    floats += 4 * shape.with_all_relations * shape.relation_rows * (2 * shape.edges + width)
-    if not shape.negatives:
-        scores = 2 * shape.edges * layout.workers * layout.rows
-        floats += 4 * layout.rows * dim + 4 * min(scores, BLOCK_FLOATS[device])
-    peak = BASE_BYTES[device] + 4 * floats
-    if device == "cpu":
+    # Rows are loaded, moved and saved a few pieces at a time.
+    largest = max(layout.capacity * max(of_entity), feed.relations.rows * max(of_relation))
+    moving = 4 * min(largest, max(PIECE_FLOATS, *of_relation)) * (4 if layout.visitors else 3)
+    blocks = Blocks(model, device, job.plain, workspace)
+    span = min(layout.capacity, max(1, PIECE_FLOATS // max(of_entity)))
+    limits = {"valid": options.valid_triples, "test": glance_limit(options, dataset)}
+    valid, test = (
+        blocks.peak(2 * min(limit, dataset.sizes[split]), 2 * dataset.relations, span)
+        * bool(options.eval_every)
+        for split, limit in limits.items()
+    )
+    # A CUDA graph keeps its memory between steps. The final test comes after the tables have gone.
+    between = max(moving, valid + moving * bool(layout.visitors))
+    tensors = max(4 * floats + step.bytes + 2 * feed.block_bytes + between, test)
+    peak = overhead(group) + tensors
+    if is_cpu:
         peak += feed.host_bytes + 8 * dataset.entities * bool(options.degree_negatives)
         if options.mask == "known" or options.frequency_weights:
             peak += index_bytes(edges, layout)
-    return Plan(feed, of_entity, of_relation, peak)
+    return Plan(feed, of_entity, of_relation, workspace, step, tensors, peak)
 
 
 def _park(plan: Plan, job: JobOptions, group: Group) -> Plan:
-    if group.device.type == "cuda":
+    if group.device.type != "cpu":
         spare = USABLE * free_memory() / group.local_size - GPU_HOST_BYTES - plan.feed.host_bytes
         places = min(plan.feed.entities.places, max(0, int(spare // plan.place_bytes)))
         plan = replace(plan, parked_in_memory=places)

@@ -1,38 +1,26 @@
 """One step's gradients: gather the rows, then differentiate the objective with respect to them."""
 
+import gc
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from distkge.kernels.reference import Parts, joined
-from distkge.models import Model
 from distkge.parallel.rows import cut
 from distkge.parallel.table import Table
 from distkge.sampling.batches import Batch
-from distkge.sampling.shape import Shape
 from distkge.training.objective import Objective
-
-CPU_SLICE_FLOATS = 1 << 20  # a CPU takes a batch a few chunks at a time, to stay in its caches
 
 Gradients = tuple[Tensor, Parts, Parts]  # the loss, and those of the entities and the relations
 
 
-def slice_chunks(shape: Shape, model: Model, device: str) -> int:
-    """The chunks that are differentiated at once."""
-    if device != "cpu" or shape.with_all_relations:
-        return shape.chunks
-    groups = shape.tiles if model.transforms else 1
-    floats = 2 * (shape.chunk_size + groups * shape.negatives) * model.dim
-    floats += shape.chunk_size * shape.negatives
-    return min(shape.chunks, max(1, CPU_SLICE_FLOATS // floats))
-
-
 class Step:
     def __init__(
-        self, objective: Objective, entities: Table, relations: Table, compiled: bool
+        self, objective: Objective, entities: Table, relations: Table, chunks: int, compiled: bool
     ) -> None:
         self._objective: Callable[..., Tensor] = objective
         self._gather: Callable[[Tensor, Tensor], Tensor] = _gather
@@ -46,7 +34,6 @@ class Step:
         self._resident_rows = torch.arange(resident, dtype=torch.int32, device=device)
         self.resident_ids = torch.empty_like(self._resident_rows)
         self.frozen: dict[Table, Tensor] = {}  # true for the ids that must not change
-        chunks = slice_chunks(shape, objective.model, device.type)
         self._slices = [slice(part.start, part.stop) for part in cut(range(shape.chunks), chunks)]
 
     def __call__(self, batch: Batch) -> Gradients:
@@ -125,7 +112,20 @@ class Replayed:
         torch.cuda.current_stream().wait_stream(side)
         graph = torch.cuda.CUDAGraph()
         # Sampler threads pin memory meanwhile, which the default mode would not allow.
-        with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+        with _no_collection(), torch.cuda.graph(graph, capture_error_mode="thread_local"):
             loss, entities, relations = self._step(self._inputs)
             self._outputs: Gradients = loss, [joined(entities)], [joined(relations)]
         return graph
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Collect garbage first and not inside: freeing an old CUDA graph breaks a capture."""
+    gc.collect()
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()

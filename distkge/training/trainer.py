@@ -11,10 +11,12 @@ from torch import Tensor
 from distkge import kernels
 from distkge.data.dataset import Dataset
 from distkge.errors import TrainingError
+from distkge.inference.blocks import Blocks
 from distkge.inference.scoring import Scorer
 from distkge.kernels.reference import ADAM_BETAS
 from distkge.models import Model
 from distkge.options import JobOptions, TrainOptions
+from distkge.parallel.devices import tf32
 from distkge.parallel.directory import Visit
 from distkge.parallel.group import Group
 from distkge.parallel.parking import Parking
@@ -49,7 +51,11 @@ class Trainer:
         feed, device, parking = plan.feed, group.device, None
         if feed.entities.visitors:
             parking = Parking(
-                feed.entities, plan.entity_widths, plan.parked_in_memory, plan.scratch
+                feed.entities,
+                plan.entity_widths,
+                plan.parked_in_memory,
+                plan.scratch,
+                device.type == "cuda",
             )
         self.entities = Table(
             feed.entities, plan.entity_widths, len(feed.entity_inbox), group, parking
@@ -61,16 +67,20 @@ class Trainer:
         self.tables = dict(zip(TABLES, (self.entities, self.relations), strict=True))
         self.sampler = Sampler(dataset, options, job, feed, group)
         self.stopwatch = self.sampler.stopwatch
-        self.scorer = Scorer(model, options.reciprocal, self.entities, self.relations, group)
+        blocks = Blocks(model, device, job.plain, plan.workspace)
+        self.scorer = Scorer(blocks, options.reciprocal, self.entities, self.relations, group)
 
         ops = kernels.for_device(device, job.plain)
+        model.times = ops.times
         self._servers = [
             Server(self.entities, options.optimizer, ops, group, job.delay),
             Server(self.relations, relation_optimizer(options), ops, group, job.delay),
         ]
         sizes = dataset.entities, dataset.sizes["train"]
-        objective = Objective(model, options, feed.shape, ops, group, *sizes)
-        self._eager = Step(objective, self.entities, self.relations, plan.compiled)
+        objective = Objective(model, options, feed.shape, ops, group, *sizes, plan.step.block)
+        self._eager = Step(
+            objective, self.entities, self.relations, plan.step.chunks, plan.compiled
+        )
         self._step: Callable[[Batch], Gradients] = self._eager
         if plan.graph:
             self._step = Replayed(self._eager)
@@ -83,10 +93,8 @@ class Trainer:
         gpus = [self.group.device] if self.group.device.type == "cuda" else []
         self._cleanup.enter_context(torch.random.fork_rng(gpus))
         self._cleanup.enter_context(torch.enable_grad())
-        if gpus:  # TF32 for relation matrices
-            before = torch.get_float32_matmul_precision()
-            self._cleanup.callback(torch.set_float32_matmul_precision, before)
-            torch.set_float32_matmul_precision("high")
+        if gpus:  # for relation matrices
+            self._cleanup.enter_context(tf32())
         return self
 
     def __exit__(self, *error: Any) -> None:

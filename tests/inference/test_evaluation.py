@@ -8,13 +8,13 @@ from brute_force import Exported, all_named, named, ranks
 from graphs import QUICK
 
 import distkge
-from distkge.inference import ranking, scoring
+from distkge.inference import blocks
 from distkge.inference.ranking import Ranking
 from distkge.inference.scoring import Scorer
 from distkge.models.registry import BUILT_IN
 from distkge.options import MODELS
-from distkge.parallel import table
-from distkge.parallel.group import Group
+from distkge.parallel import budget, table
+from distkge.parallel.group import CPU, Group
 from distkge.parallel.launch import launch
 
 
@@ -42,7 +42,7 @@ def ranks_here(folders):
     found = []
     with join(JobOptions(device="cpu")) as group:
         for run in map(distkge.load, folders):
-            scorer = Scorer.of_run(run.stored, run._model, group)
+            scorer = Scorer.of_run(run.stored, run._model, JobOptions(), group)
             assert 0 < len(scorer.entities.spans()) <= -(-14 // group.size)
             found.append(Ranking(run.dataset, run.dataset.triples("test")).ranks(scorer).tolist())
     return found
@@ -56,8 +56,10 @@ def test_one_two_and_three_workers_give_the_same_ranks(graph, tmp_path, monkeypa
     alone = ranks_here(folders)
     for workers in 2, 3:
         assert launch(f"{__name__}:ranks_here", {"folders": folders}, workers) == alone
-    monkeypatch.setitem(scoring.BLOCKS, "cpu", (7, 21))
-    monkeypatch.setattr(ranking, "BLOCK_FLOATS", 1)
+    monkeypatch.setattr(blocks, "HOST_BLOCK", (7, 21))
+    monkeypatch.setattr(budget, "HOST_WORKSPACES", (50_000,))
+    scorer = distkge.load(folders[0])._scorer(Group())
+    assert len(scorer.passes(np.zeros(100, int))) > 2
     assert ranks_here(folders) == alone
 
 
@@ -71,15 +73,17 @@ def filled(count, width, value):
     )
 
 
+@pytest.mark.parametrize("plain", [False, True])
 @pytest.mark.parametrize("value", [0, 0.3, torch.nan])
 @pytest.mark.parametrize("name", MODELS)
-def test_a_constant_model_scores_as_chance_and_a_nan_is_an_error(trained, name, value):
+def test_a_constant_model_scores_as_chance_and_a_nan_is_an_error(trained, name, value, plain):
     dataset, model = trained.dataset, BUILT_IN[name](38)
     tables = (
         filled(dataset.entities, 38, value),
         filled(2 * dataset.relations, model.relation_width, 1),
     )
-    scorer, test = Scorer(model, True, *tables, Group()), Ranking(dataset, dataset.triples("test"))
+    scorer = Scorer(blocks.Blocks(model, CPU, plain, 1 << 26), True, *tables, Group())
+    test = Ranking(dataset, dataset.triples("test"))
     if np.isnan(value):
         with pytest.raises(distkge.TrainingError, match="not finite"):
             test.ranks(scorer)

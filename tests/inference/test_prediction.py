@@ -7,7 +7,7 @@ from graphs import QUICK, cli, cli_json, write_tsv
 
 import distkge
 from distkge import UserError
-from distkge.inference import scoring
+from distkge.inference import blocks
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +26,7 @@ def assert_best(answers, names, scores, top):
 
 @pytest.mark.parametrize("top", [1, 10, 1000])
 def test_predictions_are_the_best_unknown_answers(trained, exported, monkeypatch, top):
-    monkeypatch.setitem(scoring.BLOCKS, "cpu", (1, 9))
+    monkeypatch.setattr(blocks, "HOST_BLOCK", (1, 9))
     known, names = all_named(trained.dataset), np.array(exported.names)
     new = [("e3", "r1", name) not in known for name in names]
     scores = exported.tails("e3", "r1")

@@ -26,6 +26,6 @@ def compiling_for(capability):
     with (
         mock.patch.object(jit, "driver", SimpleNamespace(active=card)),
         mock.patch.object(jit.JITFunction, "run", compile_only),
-        mock.patch.object(products, "has_bfloat16", lambda device: True),
+        mock.patch.object(products, "has_bfloat16", lambda device: capability >= 80),
     ):
         yield binaries

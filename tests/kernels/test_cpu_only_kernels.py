@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-from kernel_backends import assert_near, normal
+from kernel_backends import assert_near
 
+from distkge.doctor.comparisons import normal
 from distkge.kernels import cpu, reference
-from distkge.kernels.complex import times
 from distkge.kernels.reference import Comparator
 
 SHAPES = [(1, 2), (3, 5, 6), (37, 66), (9, 200)]
@@ -31,7 +31,7 @@ def test_complex_product(shape, conjugate):
         return torch.cat([product.real, product.imag], -1)
 
     for other in normal(*shape, seed=1), normal(1, shape[-1]):
-        check(lambda a, b: times(a, b, conjugate), twin, normal(*shape), other)
+        check(lambda a, b: cpu.times(a, b, conjugate), twin, normal(*shape), other)
 
 
 @pytest.mark.parametrize("shape", SHAPES)

@@ -2,15 +2,9 @@
 
 import pytest
 import torch
-from kernel_backends import (
-    assert_near,
-    assert_same_outcome,
-    call,
-    integers,
-    normal,
-    vectors,
-)
+from kernel_backends import assert_near, assert_same_outcome
 
+from distkge.doctor.comparisons import call, integers, normal, vectors
 from distkge.kernels import reference
 from distkge.kernels.reference import Comparator
 

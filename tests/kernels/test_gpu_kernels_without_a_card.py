@@ -2,8 +2,9 @@
 
 import pytest
 import torch
-from kernel_backends import assert_same_outcome, call, call_reference, integers, normal, vectors
+from kernel_backends import assert_same_outcome
 
+from distkge.doctor.comparisons import call, call_reference, integers, normal, vectors
 from distkge.kernels.reference import Comparator, state_width
 
 pytest.importorskip("triton")
@@ -12,7 +13,7 @@ from cross_compiler import compiling_for
 
 from distkge.kernels import gpu
 
-SHARED_MEMORY = {86: 99 * 1024, 90: 227 * 1024}  # bytes a block; sm_89 is as sm_86
+SHARED_KB = {75: 64, 80: 163, 86: 99, 90: 227}  # for a block; sm_89 is as sm_86
 
 
 def run(*arguments, **options):
@@ -30,33 +31,30 @@ def launch_update(optimizer, size, width, count, rate=0.1):
     gpu.update_rows(optimizer, table, state, [(rows, normal(count, width))], rate, slots)
 
 
-def test_every_kernel_compiles_for_hopper():
+@pytest.mark.parametrize("capability", SHARED_KB)
+def test_every_kernel_compiles(capability):
     """Sizes of 1 are among them, because Triton turns those into constants."""
-    with compiling_for(90) as binaries:
+    with compiling_for(capability) as binaries:
         for comparator, m, n in (Comparator.L1, 1, 1), (Comparator.MODULI, 48, 37):
             run("pairwise", *vectors(1, m, n, 100), comparator, upstream=normal(1, m, n))
         for comparator in Comparator:
             gpu.exact_scores(*vectors(1, 1, 1, 100), comparator)
         gpu.count_rivals(normal(1, 1), normal(1))
-        launch_softmax(1100, 1, 100)
+        fused = gpu.fuses_softmax(gpu.softmax.WIDEST, torch.device("cuda"))
+        assert fused == (capability >= 80)
+        for shape in [(1100, 1, 100), (70, 70, gpu.softmax.WIDEST)] * fused:
+            launch_softmax(*shape)
         for optimizer, width in ("sgd", 1), ("row-adagrad", 100), ("adagrad", 1), ("adam", 5000):
             launch_update(optimizer, 1, width, 1)
     assert {binary.name for binary in binaries} == {
         *("_distances", "_gradient", "_exact_dot", "_count"),
-        *("_query_pass", "_candidate_pass", "_elect", "_merge", "_step"),
+        *("_elect", "_merge", "_step", *("_query_pass", "_candidate_pass") * fused),
     }
     for binary in binaries:
         assert binary.asm["cubin"]
-        assert binary.metadata.shared <= SHARED_MEMORY[90]
+        assert binary.metadata.shared <= 1024 * SHARED_KB[capability]
         # The matrix units serve training, and never evaluation.
         assert ("mma." in binary.asm["ptx"]) == binary.name.endswith("_pass")
-
-
-def test_the_widest_softmax_fits_a_consumer_card():
-    with compiling_for(86) as binaries:
-        launch_softmax(70, 70, gpu.softmax.WIDEST)
-    assert len(binaries) == 2
-    assert max(binary.metadata.shared for binary in binaries) <= SHARED_MEMORY[86]
 
 
 def test_no_count_or_rate_compiles_the_update_again():
@@ -76,6 +74,12 @@ def test_products_in_bfloat16(bfloat16, comparator):
     arguments, upstream = ("pairwise", *vectors(2, 37, 33, 100), comparator), normal(2, 37, 33)
     expected = call_reference(*arguments, upstream=upstream)
     assert_same_outcome(run(*arguments, upstream=upstream), expected, 2e-2)
+
+
+def test_large_scores_are_not_rounded_to_bfloat16(bfloat16):
+    operands = [4 * x.bfloat16().float() for x in vectors(1, 20, 20, 400)]
+    arguments = "pairwise", *operands, Comparator.DOT
+    assert_same_outcome(run(*arguments), call_reference(*arguments), 1e-6)
 
 
 def test_short_distances_between_long_vectors_survive_bfloat16(bfloat16):

@@ -2,16 +2,9 @@
 
 import pytest
 import torch
-from kernel_backends import (
-    BACKENDS,
-    assert_same_outcome,
-    call_reference,
-    integers,
-    normal,
-    open_backend,
-    vectors,
-)
+from kernel_backends import BACKENDS, assert_same_outcome, open_backend
 
+from distkge.doctor.comparisons import call_reference, cases, integers, normal, vectors
 from distkge.kernels.reference import MASKED, Comparator, joined, state_width
 
 FLOAT32, BFLOAT16 = 2e-5, 3e-2
@@ -35,6 +28,14 @@ def tolerance(backend, comparator=Comparator.DOT):
     """Training on a GPU rounds the operands of matrix products."""
     rounds = backend == "cuda" and comparator in (Comparator.DOT, Comparator.L2)
     return BFLOAT16 if rounds else FLOAT32
+
+
+@pytest.mark.parametrize("case", list(cases()), ids=lambda case: case.label)
+def test_the_cases_of_the_doctor(run, backend, case):
+    actual, expected = (
+        f(case.name, *case.arguments, upstream=case.upstream) for f in (run, call_reference)
+    )
+    assert_same_outcome(actual, expected, tolerance(backend) if case.rounds else FLOAT32)
 
 
 def softmax_arguments(groups, m, n, width):

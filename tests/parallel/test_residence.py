@@ -38,7 +38,10 @@ class Watched(Parking):
 
 
 def filled(layout, widths, in_memory=0, device="cpu"):
-    group, parking = Group(torch.device(device)), Watched(layout, widths, in_memory, None)
+    group, parking = (
+        Group(torch.device(device)),
+        Watched(layout, widths, in_memory, None, device == "cuda"),
+    )
     whole = torch.arange(layout.count * sum(widths), dtype=torch.float32, device=device)
     plain = [part.clone() for part in whole.view(layout.count, -1).split(list(widths), 1)]
     table = Table(layout, widths, 0, group, parking)

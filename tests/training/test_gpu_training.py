@@ -41,7 +41,7 @@ def test_the_objective_compiles_as_one_graph_around_the_triton_kernels(graph, ca
     kind = BUILT_IN[case.get("model", "complex")]
     options = choose({**BASE, **case}, kind, Dataset(graph))
     model, shape = build_model(kind, options), Shape.of(options, 4, 1)
-    objective = Objective(model, options, shape, gpu, Group(), 61, 700)
+    objective = Objective(model, options, shape, gpu, Group(), 61, 700, 62)
     groups, edges, negatives = (shape.chunks, 2), shape.chunk_size, shape.negatives
     sizes = {
         "anchors": (*groups, edges, model.dim),

@@ -15,7 +15,8 @@ from distkge.kernels.reference import MASKED
 from distkge.models.losses import LOSSES
 from distkge.models.registry import BUILT_IN
 from distkge.options import MODELS, TrainOptions
-from distkge.training import contest, step
+from distkge.parallel import budget
+from distkge.training import step
 
 VARIANTS = [{"model": name} for name in MODELS]
 VARIANTS += [{"model": "transe", "distance": kind} for kind in ("l1", "l2")]
@@ -94,8 +95,7 @@ def test_the_fused_step_on_awkward_shapes(tiny, monkeypatch, model, reciprocal, 
 
 
 def test_slices_and_blocks_change_nothing(tiny, monkeypatch):
-    monkeypatch.setattr(step, "CPU_SLICE_FLOATS", 1)
-    monkeypatch.setitem(contest.BLOCK_FLOATS, "cpu", 200)
+    monkeypatch.setattr(budget, "HOST_WORKSPACES", (4000,))
     check(tiny, model="rescal")
     check(tiny, negatives="all", model="transd", loss="softmax")
 

@@ -18,9 +18,11 @@ STEP = {"dim": 100, "batch_size": 50_000, "negatives": 1000, "optimizer": "row-a
 
 @pytest.fixture
 def plan(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
     monkeypatch.setattr(planning, "free_memory", lambda: 128 * 10**9)
     entities, relations, edges = PRESETS["freebase86m"]
-    sizes = {"train": edges, "valid": 0}
+    sizes = {"train": edges, "valid": 0, "test": 0}
     dataset = SimpleNamespace(entities=entities, relations=relations, sizes=sizes)
     options, group = choose(STEP, ComplEx, dataset), Group(torch.device("cuda", 0))
     model = build_model(ComplEx, options)
@@ -33,14 +35,14 @@ def test_freebase_fits_in_16_gb_and_parks_in_host_memory(plan, overlap, share):
     layout = found.feed.entities
     rows = layout.rows + layout.staging
     assert rows / layout.count == pytest.approx(share / layout.places, rel=1e-4)
-    assert 4 * 101 * rows + 3e9 < found.peak <= 16e9
+    assert 4 * 101 * rows + 7e8 < found.peak <= 16e9
     assert (found.parked_in_memory, found.disk) == (layout.places, 0)
     assert found.feed.visits == 1 < found.feed.windows  # the visitors stay for a whole round
 
 
 def test_partitions_that_leave_no_room_for_staging_do_without(plan):
     assert plan(memory="24GB", partitions=8).feed.entities.staged
-    assert not plan(memory="18GB", partitions=8).feed.entities.staged
+    assert not plan(memory="16GB", partitions=8).feed.entities.staged
 
 
 def test_a_table_that_fits_is_not_parked(plan):

@@ -8,6 +8,7 @@ from numba import prange
 from torch import Tensor
 
 from distkge.jit import inline, kernel
+from distkge.kernels import reference
 from distkge.kernels.cpu import simd
 from distkge.kernels.cpu.comparators import CODES, L1, L2, MODULI
 from distkge.kernels.cpu.simd import LANES, ROWS, down, full, load, multiply_add, store
@@ -81,7 +82,9 @@ class _Times(torch.autograd.Function):
         return _product(grad, b, not ctx.conjugate), by_b, None
 
 
-def times(a: Tensor, b: Tensor, conjugate: bool) -> Tensor:
+def times(a: Tensor, b: Tensor, conjugate: bool = False) -> Tensor:
+    if a.dtype != torch.float32:  # ranking makes its queries in float64
+        return reference.times(a, b, conjugate)
     return _Times.apply(*torch.broadcast_tensors(a, b), conjugate)
 
 

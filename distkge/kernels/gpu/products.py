@@ -1,4 +1,6 @@
-"""Training scores. Dot products and L2 distances are matrix products of bfloat16 operands."""
+"""Training scores. Dot products and L2 distances have bfloat16 operands and float32 sums."""
+
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -13,7 +15,7 @@ RESOLUTION = 2.0**-8  # an L2 distance under this share of the query's norm is r
 @torch.compiler.assume_constant_result
 def has_bfloat16(device: torch.device) -> bool:
     """Whether the device multiplies bfloat16 matrices in hardware: Ampere and later."""
-    return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
+    return device.type != "cpu" and torch.cuda.get_device_capability(device)[0] >= 8
 
 
 def as_operand(vectors: Tensor, width: int, extra_rows: int = 0) -> Tensor:
@@ -23,7 +25,7 @@ def as_operand(vectors: Tensor, width: int, extra_rows: int = 0) -> Tensor:
 
 
 def pairwise(queries: Tensor, candidates: Tensor, comparator: Comparator) -> Tensor:
-    """[groups, m, n]: float32 distances, or dot products in the operands' type."""
+    """[groups, m, n]: float32 dot products or distances."""
     if comparator == Comparator.DOT:
         return _dot(queries, candidates)
     if comparator == Comparator.L2:
@@ -33,19 +35,41 @@ def pairwise(queries: Tensor, candidates: Tensor, comparator: Comparator) -> Ten
 
 def _dot(queries: Tensor, candidates: Tensor) -> Tensor:
     width = (queries.shape[-1] + 7) // 8 * 8  # the fast products need rows of whole 16 bytes
-    return as_operand(queries, width) @ as_operand(candidates, width).mT
+    return _product(as_operand(queries, width), as_operand(candidates, width).mT)
+
+
+@torch.library.custom_op("distkge_gpu::product", mutates_args=())
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    """left @ right, summed and returned in float32. As bfloat16, a score of 16 is off by 0.06."""
+    if left.is_cpu or left.dtype == torch.float32:
+        return left.float() @ right.float()
+    return torch.bmm(left, right, out_dtype=torch.float32)
+
+
+def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+    left, right = ctx.saved_tensors
+    gradient = gradient.to(left.dtype)
+    return _product(gradient, right.mT), _product(gradient.mT, left).mT
+
+
+_product.register_fake(
+    lambda left, right: left.new_empty(*left.shape[:2], right.shape[2], dtype=torch.float32)
+)
+_product.register_autograd(
+    _backward, setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs)
+)
 
 
 def _euclidean(queries: Tensor, candidates: Tensor) -> Tensor:
     """|q - c|² = [-2q, |q|², 1] · [c, 1, |c|²].
 
-    The terms cancel inside the product's float32 sum, and only the result is rounded.
+    The terms cancel inside the product's float32 sum.
     """
     queries, candidates = _rounded(queries), _rounded(candidates)
     query_norms, candidate_norms = _squared_norms(queries), _squared_norms(candidates)
     left = torch.cat([-2 * queries, query_norms, torch.ones_like(query_norms)], -1)
     right = torch.cat([candidates, torch.ones_like(candidate_norms), candidate_norms], -1)
-    squares = _dot(left, right).float()
+    squares = _dot(left, right)
     noise = RESOLUTION**2 * query_norms[..., :1].detach()
     return squares.masked_fill(squares <= noise + TINY, TINY).sqrt()
 

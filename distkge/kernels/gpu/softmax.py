@@ -13,7 +13,8 @@ import triton.language as tl
 from torch import Tensor
 
 from distkge.kernels import reference
-from distkge.kernels.gpu.products import as_operand, has_bfloat16, pairwise
+from distkge.kernels.gpu import products
+from distkge.kernels.gpu.products import as_operand, pairwise
 from distkge.kernels.gpu.tiles import launch, place, split_sum
 
 LOG2E = tl.constexpr(math.log2(math.e))
@@ -177,13 +178,17 @@ _candidate_gradient.register_fake(
 )
 
 
+def fuses_softmax(width: int, device: torch.device) -> bool:
+    # An older card has no room for float32 tiles in its shared memory. A CPU is the interpreter.
+    return width <= WIDEST and (device.type == "cpu" or products.has_bfloat16(device))
+
+
 def dot_logsumexp(
     queries: Tensor, candidates: Tensor, target_ids: Tensor, candidate_ids: Tensor
 ) -> Tensor:
     """float32 [groups, m]: the log-sum-exp of a query's dot products, less the excluded ones."""
-    # An older card has no room for float32 tiles in its shared memory.
-    if queries.shape[-1] > WIDEST or (queries.is_cuda and not has_bfloat16(queries.device)):
-        scores = pairwise(queries, candidates, reference.Comparator.DOT).float()
+    if not fuses_softmax(queries.shape[-1], queries.device):
+        scores = pairwise(queries, candidates, reference.Comparator.DOT)
         excluded = reference.excluded(target_ids, candidate_ids)
         return scores.masked_fill(excluded, reference.MASKED).logsumexp(-1)
     width = 16

@@ -1,0 +1,86 @@
+"""Picks this rank's device, once it has shown that it can run what training will ask of it."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+import torch
+
+from distkge import kernels
+from distkge.console import say
+from distkge.errors import UserError
+from distkge.parallel.group import CPU
+
+OLDEST_FOR_TRITON = (7, 0)  # for older cards its compiler may end the process
+
+
+def pick_device(choice: str, plain: bool = False) -> torch.device:
+    """A card that cannot be used is an error with `cuda`. With `auto`, the CPU takes its place."""
+    if choice == "cpu" or (choice == "auto" and not torch.cuda.is_available()):
+        return CPU
+    if not torch.cuda.is_available():
+        raise UserError("--device cuda: torch sees no GPU here; use --device cpu")
+    device = own_card()
+    if fault := probe(device, plain):
+        if choice == "cuda":
+            raise UserError(f"--device cuda: {fault}")
+        _say_once(f"using the CPU, because {fault}")
+        return CPU
+    torch.cuda.set_device(device)
+    return device
+
+
+def own_card() -> torch.device:
+    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+
+
+@cache
+def probe(device: torch.device, plain: bool) -> str | None:
+    """Why a card cannot run one torch operation and, unless `plain`, one kernel; None if it can."""
+    try:
+        scores = torch.arange(4, dtype=torch.float32, device=device)[None] + 1
+        if scores.sum().item() != 10:
+            return f"torch adds wrongly on {device}"
+    except Exception as error:  # the kind depends on the driver and on torch's build
+        return f"torch cannot run on {device} ({_summary(error)}); install a build for this card"
+    if plain:
+        return None
+    try:
+        if (found := torch.cuda.get_device_capability(device)) < OLDEST_FOR_TRITON:
+            raise RuntimeError("Triton does not support sm_{}{}".format(*found))
+        counts = kernels.for_device(device).count_rivals(scores, scores[:, 1])
+        if counts.tolist() != [[2, 1, 0]]:
+            raise RuntimeError("a kernel gave a wrong result")
+    except Exception as error:  # Triton's are as various
+        return f"our kernels cannot run on {device} ({_summary(error)}); --plain does without them"
+    return None
+
+
+@contextmanager
+def tf32() -> Iterator[None]:
+    """Let cards multiply float32 matrices in TF32, and then put the caller's settings back.
+
+    torch has an older and a newer switch. The older sets both, which torch.compile needs, but it
+    cannot be read once the newer alone has been set.
+    """
+    switches = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    newer = [switch.fp32_precision for switch in switches]
+    try:
+        older = torch.get_float32_matmul_precision()
+    except RuntimeError:
+        older = "highest"
+    torch.set_float32_matmul_precision("high")
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(older)
+        for switch, before in zip(switches, newer, strict=True):
+            switch.fp32_precision = before
+
+
+def _summary(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+_say_once = cache(say)

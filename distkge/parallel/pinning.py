@@ -1,0 +1,38 @@
+"""Page-locks host memory, which a card copies faster. Where that is refused, work goes on."""
+
+from contextlib import suppress
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from distkge.console import say
+
+
+def pinned(values: Tensor, device: torch.device) -> Tensor:
+    """A locked copy of a small tensor, or else the tensor itself."""
+    try:
+        with torch.cuda.device(device):  # a new thread starts on the first GPU
+            return values.pin_memory()
+    except RuntimeError:
+        _say_refused()
+        return values
+
+
+def pin_in_place(values: Tensor) -> bool:
+    """Lock these very pages: torch's allocator would round up to a power of two."""
+    if not int(torch.cuda.cudart().cudaHostRegister(values.data_ptr(), values.nbytes, 0)):
+        return True
+    with suppress(RuntimeError):  # CUDA keeps the error for the next launch to report
+        torch.ones(1, device="cuda")
+    _say_refused()
+    return False
+
+
+def unpin(values: Tensor) -> None:
+    torch.cuda.check_error(int(torch.cuda.cudart().cudaHostUnregister(values.data_ptr())))
+
+
+@cache
+def _say_refused() -> None:
+    say("host memory cannot be locked here, so copies to the GPU are slower (see ulimit -l)")
