@@ -26,8 +26,7 @@ def checkpoint(run: Path) -> dict:
 def is_saving(run: Path) -> bool:
     """Whether there is a snapshot that the manifest does not name."""
     saved = checkpoint(run)
-    named = [*saved.values(), saved["latest"] and saved["latest"]["best"]]
-    folders = {snapshot["folder"] for snapshot in named if isinstance(snapshot, dict)}
+    folders = {snapshot["folder"] for snapshot in saved.values() if isinstance(snapshot, dict)}
     return any(f"snapshots/{path.name}" not in folders for path in run.glob("snapshots/*"))
 
 

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from distkge.console import silenced
 from distkge.data.options import ImportOptions
 from distkge.declare import build, parse_size, split_options
 from distkge.errors import UserError
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 
-def prepare(source: Any, out: PathLike, **options: Any) -> "Dataset":
+def prepare(source: Any, out: PathLike, *, quiet: bool = False, **options: Any) -> "Dataset":
     """Import triples as a dataset in the folder `out`.
 
     `source` is a file, glob, folder or URL, a benchmark's name, an Arrow table, a pandas or Polars
@@ -31,12 +32,13 @@ def prepare(source: Any, out: PathLike, **options: Any) -> "Dataset":
     from distkge.data.prepare import prepare
 
     importing = build(ImportOptions, options)
-    if not is_launched():
-        return prepare(source, out, importing)
-    from distkge.parallel.join import join
+    with silenced(quiet):
+        if not is_launched():
+            return prepare(source, out, importing)
+        from distkge.parallel.join import join
 
-    with join(JobOptions(device="cpu")) as group:
-        group.first(lambda: prepare(source, out, importing).fingerprint)
+        with join(JobOptions(device="cpu")) as group:
+            group.first(lambda: prepare(source, out, importing).fingerprint)
     return Dataset(out)
 
 
@@ -66,11 +68,13 @@ def load(
     device: str = "auto",
     memory: str | None = None,
     plain: bool = False,
+    quiet: bool = False,
 ) -> "Run":
     """Open a run. One with a model of your own needs `model` to score: a run holds no code."""
     from distkge.inference.run import Run
 
-    return Run(run, model, build(JobOptions, {"device": device, "memory": memory, "plain": plain}))
+    job = {"device": device, "memory": memory, "plain": plain, "quiet": quiet}
+    return Run(run, model, build(JobOptions, job))
 
 
 def gather_options(
@@ -84,9 +88,10 @@ def gather_options(
 
 def fit(data: Any, out: PathLike, values: Mapping[str, Any]) -> None:
     """Train here, as a rank of a job or alone; or on workers that are started for it."""
+    values = {**_earlier_import_options(data, out), **values}
     model, given, job, importing = _sorted(values)
     if _needs_launch(job):
-        with tempfile.TemporaryDirectory(prefix="distkge-") as folder:
+        with silenced(job.quiet), tempfile.TemporaryDirectory(prefix="distkge-") as folder:
             data, values = _portable(data, values, importing, folder)
             call = {"data": data, "out": out, "values": {**values, "model": _model_spec(model)}}
             launch(f"{__name__}:fit", call, job.workers or 1)
@@ -98,7 +103,8 @@ def fit(data: Any, out: PathLike, values: Mapping[str, Any]) -> None:
 
     data = os.fspath(data) if isinstance(data, os.PathLike) else data
     kind = None if model is None else find_model(model)
-    run_job(Request(data, Location.of(out), kind, given, job, importing))
+    with silenced(job.quiet):
+        run_job(Request(data, Location.of(out), kind, given, job, importing))
 
 
 def bench(
@@ -114,8 +120,19 @@ def bench(
     from distkge.training.bench import bring_graph, measure
 
     kind = find_model(model or TrainOptions().model)
-    with join(job) as group:
+    with silenced(job.quiet), join(job) as group:
         return measure(bring_graph(data, folder, importing, group), kind, given, job, group)
+
+
+def _earlier_import_options(data: Any, out: PathLike) -> dict[str, Any]:
+    """Those of the run to resume, if it is given raw input again."""
+    from distkge.data.dataset import Dataset, find_dataset
+    from distkge.storage import Location
+    from distkge.store.run import CHECKPOINT, DATASET
+
+    if not (Location.of(out) / CHECKPOINT).exists() or find_dataset(data):
+        return {}
+    return Dataset(Location.of(out) / DATASET).manifest.get("options", {})
 
 
 def _sorted(values: Mapping[str, Any]) -> tuple[Any, dict[str, Any], JobOptions, ImportOptions]:

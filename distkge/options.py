@@ -12,7 +12,7 @@ OPTIMIZERS = ("adagrad", "row-adagrad", "adam", "sgd")
 
 @dataclass(frozen=True)
 class TrainOptions:
-    """What is learnt. A run stores these, and means the same on any number of workers."""
+    """What is learnt. A run stores these."""
 
     model: str = option("complex", f"{', '.join(MODELS)}, or your own as FILE.py:CLASS")
     distance: str = option(AUTO, "the norm of a distance model", choices=("l1", "l2", "moduli"))
@@ -29,6 +29,9 @@ class TrainOptions:
     regularization: float = option(AUTO, "weight of the regularizer", least=0)
     dropout: float = option(AUTO, "share of embedding values zeroed in a step", least=0, most=0.95)
     relation_prediction: float = option(AUTO, "weight of a softmax over relations", least=0)
+    weight_unit: float = option(
+        AUTO, "the edge weight that counts as 1 (default: their mean)", above=0
+    )
     frequency_weights: bool = option(False, "weigh down edges whose queries are frequent")
 
     negatives: int | str = option(
@@ -44,6 +47,10 @@ class TrainOptions:
         AUTO, "negatives to ignore: the target, or all known edges", choices=("target", "known")
     )
     degree_negatives: float = option(0.0, "share of negatives drawn by degree", least=0, most=1)
+    negative_pool: int | None = option(
+        None, "distinct negatives of each worker in a step, at most", least=1
+    )
+    local_negatives: bool = option(False, "draw negatives from the partitions at hand alone")
 
     epochs: int = option(AUTO, "passes over the edges, at most", least=1)
     batch_size: int = option(AUTO, "edges in a step, over all workers", least=1, most=1 << 24)
@@ -51,12 +58,13 @@ class TrainOptions:
     lr: float = option(AUTO, "learning rate", above=0)
     relation_lr: float = option(AUTO, "learning rate of the relations", above=0)
     lr_decay: str = option(AUTO, "how the rates fall over --epochs", choices=("none", "linear"))
+    delay: bool = option(False, "let the exchange of rows run one step behind the compute")
     seed: int = option(0, "seed of every random choice", least=0, most=2**63 - 1)
 
     eval_every: int = option(AUTO, "epochs between validations; 0 for no evaluation", least=0)
     valid_triples: int = option(AUTO, "size of the validation sample", least=1)
     patience: int = option(
-        AUTO, "stop after this many validations with no gain; 0 never stops", least=0
+        AUTO, "wind down after this many validations with no gain; 0 never does", least=0
     )
 
     init_from: str | None = option(None, "start from this run's embeddings, matched by name")
@@ -91,18 +99,14 @@ class JobOptions:
         "move partitions behind the compute (default: between workers when they are large, and"
         " between a GPU and where they park)",
     )
-    delay: bool = option(False, "let the exchange of rows run one step behind the compute")
-    negative_pool: int | None = option(
-        None, "distinct negatives of each worker in a step, at most", least=1
-    )
-    local_negatives: bool = option(False, "draw negatives from the partitions at hand alone")
 
     compile: bool | None = option(
         None, "compile the step on a GPU (default: when the run is long enough to repay it)"
     )
     plain: bool = option(False, "use plain torch in place of the tuned kernels")
     tensorboard: bool = option(False, "log the curves to RUN/tensorboard")
+    quiet: bool = option(False, "print no messages but errors")
 
 
 # Those that also apply to using a run.
-SCORING = ("device", "memory", "plain")
+SCORING = ("device", "memory", "plain", "quiet")

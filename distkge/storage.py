@@ -1,16 +1,20 @@
 """Files and folders on any fsspec file system, and the manifests that make a folder whole."""
 
+import fcntl
 import hashlib
 import io
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import IO, Any
 
 import fsspec
+from fsspec.asyn import AsyncFileSystem
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.implementations.memory import MemoryFileSystem
 
@@ -18,8 +22,10 @@ from distkge.errors import UserError
 
 PathLike = str | os.PathLike[str]
 # The format version that this release writes for each kind of folder.
-FORMATS = {"dataset": 1, "run": 1, "checkpoint": 1, "export": 1}
+FORMATS = {"dataset": 1, "run": 2, "checkpoint": 2, "export": 1}
 MARKER = ".distkge"
+# "::" chains URLs only where a file system wraps another. Elsewhere it is part of a name.
+CHAIN = re.compile(r"(zip|tar|\w+cache)(://.*)?::.+|.+::\w+://.*")
 
 
 @dataclass(frozen=True)
@@ -34,12 +40,14 @@ class Location:
         if isinstance(url, Location):
             return url
         name = os.fspath(url)
+        if "://" not in name:
+            return cls(LocalFileSystem(), os.path.abspath(os.path.expanduser(name)))
         try:
-            # Listings are not cached: other ranks write to the same folders.
-            fs, path = fsspec.url_to_fs(name, use_listings_cache=False)
+            fs, path = fsspec.url_to_fs(name) if CHAIN.fullmatch(name) else _unchained(name)
             fs.exists(path)  # finds missing credentials, which each store reports in its own way
         except Exception as error:
-            raise UserError(f"cannot open {name}: {error}") from error
+            is_passing = re.search("Connect|Timeout", type(error).__name__)  # worth a restart
+            raise (OSError if is_passing else UserError)(f"cannot open {name}: {error}") from error
         return cls(fs, path)
 
     def __truediv__(self, name: str) -> "Location":
@@ -68,6 +76,8 @@ class Location:
         elif not self.is_local:  # their rm() takes a glob, and a folder's name may have brackets
             for name in self.fs.find(self.path):
                 self.fs.rm_file(name)
+            if not isinstance(self.fs, AsyncFileSystem) and self.exists():  # its empty folders
+                self.fs.rm(self.path, recursive=True)
 
     def open(self, **settings: Any) -> IO[bytes]:
         if isinstance(self.fs, MemoryFileSystem):  # its readers would all share one position
@@ -80,7 +90,7 @@ class Location:
     @contextmanager
     def create(self) -> Iterator[IO[bytes]]:
         """Write a file that appears whole or not at all."""
-        if not self.is_local:
+        if isinstance(self.fs, AsyncFileSystem | MemoryFileSystem):  # stores with no rename
             file = self.fs.open(self.path, "wb", autocommit=False)
             try:
                 with file:
@@ -90,22 +100,65 @@ class Location:
                 raise
             file.commit()
             return
-        folder, name = os.path.split(self.path)
-        os.makedirs(folder, exist_ok=True)
-        draft = os.path.join(folder, f".{name}.{uuid.uuid4().hex}.tmp")
+        folder, _, name = self.path.rpartition("/")
+        self.fs.makedirs(folder or "/", exist_ok=True)
+        draft = Location(self.fs, f"{folder}/.{name}.{uuid.uuid4().hex}.tmp")
         try:
-            with open(draft, "wb") as file:
+            opened = open if self.is_local else self.fs.open
+            with opened(draft.path, "wb") as file, draft.leased():
                 yield file
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(draft, self.path)
-        except OSError as error:
-            if error.errno:  # a failed write names no file
+                if self.is_local:
+                    file.flush()
+                    os.fsync(file.fileno())
+                else:
+                    file.close()
+                draft.move(self)
+        except BaseException as error:
+            if isinstance(error, OSError) and error.errno:  # a failed write names no file
                 error.filename = error.filename or self.path
+            with suppress(OSError):
+                self.fs.rm_file(draft.path)
             raise
+
+    def clear_drafts(self) -> None:
+        """Delete what killed writers of this file left."""
+        path, _, name = self.path.rpartition("/")
+        folder, draft = Location(self.fs, path), re.compile(rf"\.{re.escape(name)}\.\w{{32}}\.tmp")
+        for found in filter(draft.fullmatch, folder.children()):
+            (folder / found).remove_unless_leased()
+
+    def move(self, target: "Location") -> None:
+        """Put this file in the target's place."""
+        self.fs.makedirs(target.path.rpartition("/")[0] or "/", exist_ok=True)
+        if isinstance(self.fs, AsyncFileSystem | MemoryFileSystem):  # their mv() takes a glob
+            self.fs.cp_file(self.path, target.path)
+            self.fs.rm_file(self.path)
+        else:
+            (os.replace if self.is_local else self.fs.mv)(self.path, target.path)
+
+    @contextmanager
+    def leased(self, mode: int = fcntl.LOCK_SH) -> Iterator[bool]:
+        """Keep `remove_unless_leased` from this path, until the exit or this process's end.
+
+        It yields False only if the lease is taken. Where there are no locks, it does nothing.
+        """
+        descriptor, is_free = None, True
+        try:
+            if self.is_local:
+                descriptor = os.open(self.path, os.O_RDONLY)
+                fcntl.flock(descriptor, mode)
+        except OSError as error:
+            is_free = not isinstance(error, BlockingIOError)
+        try:
+            yield is_free
         finally:
-            with suppress(FileNotFoundError):
-                os.remove(draft)
+            if descriptor is not None:
+                os.close(descriptor)
+
+    def remove_unless_leased(self) -> None:
+        with self.leased(fcntl.LOCK_EX | fcntl.LOCK_NB) as is_free, suppress(FileNotFoundError):
+            if is_free:
+                self.remove()
 
     def write(self, content: bytes) -> None:
         with self.create() as file:
@@ -118,6 +171,20 @@ class Location:
             while piece := file.read(1 << 20):
                 digest.update(piece)
             return {"bytes": file.tell(), "sha256": digest.hexdigest()}
+
+
+def _unchained(url: str) -> tuple[Any, str]:
+    kind = fsspec.get_filesystem_class(url.partition("://")[0])
+    settings = json.dumps(kind._get_kwargs_from_urls(url))
+    return _file_system(kind, settings, os.getpid()), kind._strip_protocol(url)
+
+
+@cache
+def _file_system(kind: Any, settings: str, process: int) -> Any:
+    """An instance of our own, which caches no listings: other ranks write to the same folders."""
+    fs = kind(skip_instance_cache=True, **json.loads(settings))
+    fs.dircache.use_listings_cache = False
+    return fs
 
 
 def claim(folder: Location, kind: str) -> None:

@@ -19,11 +19,15 @@ spec:
   completions: 2
   parallelism: 2
   backoffLimit: 20
+  podFailurePolicy:
+    rules:
+      - action: FailJob # status 2 is a mistake in the options or the input
+        onExitCodes: {containerName: distkge, operator: In, values: [2]}
   template:
     spec:
       subdomain: distkge
       restartPolicy: Never
-      terminationGracePeriodSeconds: 60
+      terminationGracePeriodSeconds: 120
       containers:
         - name: distkge
           image: distkge

@@ -4,6 +4,5 @@
 # On CPUs, set WORKERS to a number.
 set -euo pipefail
 
-exec torchrun --nnodes 1 --nproc-per-node "${WORKERS:-gpu}" --max-restarts "${RESTARTS:-3}" \
-    --rdzv-backend c10d --rdzv-endpoint localhost:0 \
-    -m distkge train "$@"
+unset JOB_COMPLETION_INDEX SLURM_NODEID
+HEAD=localhost PORT=0 NODES=1 exec "$(dirname "$0")/node.sh" "$@"

@@ -6,6 +6,7 @@
 #SBATCH --ntasks-per-node 1
 #SBATCH --gpus-per-node 8
 #SBATCH --exclusive
+#SBATCH --mem 0
 #SBATCH --signal TERM@120
 #SBATCH --requeue
 set -euo pipefail

@@ -111,8 +111,7 @@ def metered(gigabytes, capability=(8, 6), steps=2):
 
     write = checkpoints.write_shard
     patches = [
-        mock.patch("distkge.parallel.join.pick_device", return_value=META),
-        mock.patch("distkge.inference.run.pick_device", return_value=META),
+        mock.patch("distkge.parallel.devices.pick_device", return_value=META),
         mock.patch("distkge.kernels.reference.update_rows", lambda *_: None),  # it needs values
         mock.patch.object(trainer.Trainer, "blocks", first_steps),
         mock.patch.object(trainer.Trainer, "__exit__", closed),

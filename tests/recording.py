@@ -99,8 +99,9 @@ def assert_replays(folder, recording, tolerance=2e-4):
     names = options.optimizer, options.optimizer.removeprefix("row-")
     optimizers = list(map(naive.Optimizer, names, tables))
     weights = {edge: naive.frequency_weight(options, graph, edge) for edge in graph.train}
+    unit = np.mean(list(graph.train.values()))
     scale = len(weights) / sum(weights.values())
-    weights = {edge: weight * graph.train[edge] for edge, weight in weights.items()}
+    weights = {edge: weight * graph.train[edge] / unit for edge, weight in weights.items()}
     for index, step in enumerate(recording["steps"]):
         work = [(tuple(edge), drawn) for edges, drawn in chunks_of(step) for edge in edges]
         terms = (weights[e] * naive.edge_terms(options, graph, *tables, e, n) for e, n in work)

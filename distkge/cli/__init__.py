@@ -4,11 +4,15 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 
 from distkge import __version__
 from distkge.cli import bench, doctor, making, using
 from distkge.cli.flags import Parser
+from distkge.console import silenced
 from distkge.errors import Interrupted, TrainingError, UserError
+from distkge.parallel.launch import is_launched
+from distkge.signals import handling
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -17,24 +21,49 @@ def main(arguments: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for module in making, using, bench, doctor:
         module.add_commands(commands)
+    _fill_closed_streams()
     try:
-        values = vars(parser.parse_args(arguments))
-        values.pop("command")({name: value for name, value in values.items() if value is not None})
+        given = {k: v for k, v in vars(parser.parse_args(arguments)).items() if v is not None}
+        command, quiet = given.pop("command"), given.pop("quiet")
+        if quiet and command in (making.train, bench.bench):  # whose workers must know too
+            given["quiet"] = True
+        # A rank that waits for its peers would not get to a handler.
+        unwinds = command is using.export or not is_launched()
+        with silenced(quiet), handling(_stop) if unwinds else nullcontext():
+            command(given)
         sys.stdout.flush()
     except BrokenPipeError:  # as in `distkge predict ... | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except UserError as error:
-        return _fail(f"error: {error}", 2)
+        status = _fail(f"error: {error}", 2)
+        if launcher := os.environ.get("DISTKGE_LAUNCHER"):  # torchrun would start the job again
+            with suppress(OSError):
+                os.kill(int(launcher), signal.SIGUSR1)
+        return status
     except (TrainingError, OSError) as error:
         return _fail(f"error: {error}", 1)
     except Interrupted as error:
         return _fail(str(error), 128 + error.signal)
-    except KeyboardInterrupt:
-        return _fail("interrupted", 128 + signal.SIGINT)
+    except KeyboardInterrupt as error:
+        return _fail("interrupted", 128 + (error.args[0] if error.args else signal.SIGINT))
     return 0
 
 
+def _stop(number: int) -> None:
+    """A signal unwinds the command, so that it clears its drafts."""
+    raise KeyboardInterrupt(number)
+
+
+def _fill_closed_streams() -> None:
+    if sys.stdout is None:
+        sys.stdout = open(os.devnull, "w")  # noqa: SIM115
+    if sys.stderr is None:
+        sys.stderr = open(os.devnull, "w")  # noqa: SIM115
+
+
 def _fail(message: str, status: int) -> int:
-    sys.stderr.write(message + "\n")  # in one write, as every rank reports
+    with suppress(OSError):
+        sys.stderr.write(message + "\n")  # in one write, as every rank reports
+        sys.stderr.flush()
     return status

@@ -24,6 +24,7 @@ def command(commands: Any, name: str, run: Callable[[dict[str, Any]], None]) -> 
     """A subcommand, described by its function's docstring. It gets the values that were given."""
     parser = commands.add_parser(name, help=run.__doc__, description=run.__doc__)
     parser.set_defaults(command=run)
+    parser.add_argument("-q", "--quiet", action="store_true", help="print no messages but errors")
     return parser
 
 
@@ -36,16 +37,14 @@ def add_options(
 ) -> None:
     group = parser.add_argument_group(title)
     for field in dataclasses.fields(options):
-        if field.name in without or (only and field.name not in only):
+        if field.name in (*without, "quiet") or (only and field.name not in only):
             continue
         allowed, text, choices = kinds(field), field.metadata["help"], field.metadata["choices"]
         if field.default not in (None, ()) and field.default is not False:
             text += f" (default: {field.default})"
         settings: dict[str, Any] = {"help": text.replace("%", "%%"), "default": None}
         if bool in allowed:
-            settings["action"] = (
-                argparse.BooleanOptionalAction if field.default is not False else "store_true"
-            )
+            settings["action"] = argparse.BooleanOptionalAction
         else:
             words = ["N"] * (int in allowed) + ["X"] * (float in allowed) + list(choices)
             settings |= {"type": _reader(allowed), "metavar": "|".join(words) or "TEXT"}

@@ -71,13 +71,11 @@ def info(values: dict[str, Any]) -> None:
 
 def patterns(values: dict[str, Any]) -> None:
     """Find symmetric, antisymmetric, inverse and composed relations."""
-    from distkge.data.dataset import find_dataset
     from distkge.data.patterns import find_patterns
-    from distkge.data.prepare import prepare
+    from distkge.data.prepare import open_or_prepare
 
     data, as_json = values.pop("data"), values.pop("json")
+    importing = build(ImportOptions, values)
     with tempfile.TemporaryDirectory(prefix="distkge-") as folder:
-        report = find_patterns(
-            find_dataset(data) or prepare(data, folder, build(ImportOptions, values))
-        )
+        report = find_patterns(open_or_prepare(data, folder, importing))
     show(report.patterns, as_json, report.text())

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from distkge import api
 from distkge.cli.flags import Parser, add_json, add_options, command, lines, show
 from distkge.console import say
-from distkge.data.options import ImportOptions
+from distkge.data.options import READING, ImportOptions
 from distkge.errors import UserError
 from distkge.inference.escaping import as_cell
 from distkge.options import SCORING, JobOptions
@@ -15,8 +15,6 @@ from distkge.parallel.launch import is_launched
 
 if TYPE_CHECKING:
     from distkge.inference.run import Run
-
-READING = ("columns", "type_columns", "input_format", "encoding", "delimiter", "header", "quotes")
 
 
 def add_commands(commands: Any) -> None:
@@ -61,6 +59,8 @@ def add_commands(commands: Any) -> None:
         metavar="N",
         help="files of entities (default: the run's partitions for Parquet, or else 1)",
     )
+
+    parser.add_argument("--replace", action="store_true", help="replace the export of another run")
 
     parser = _on_run(commands, "report", report)
     parser.add_argument("--out", metavar="FILE", help="(default: RUN/report.html)")
@@ -114,7 +114,9 @@ def predict(values: dict[str, Any]) -> None:
             values["candidates"], values.get("encoding", "utf-8-sig")
         )
     if "queries" not in values:
-        answers = run.predict(**{k: v for k, v in values.items() if k not in READING})
+        if "candidates" in values:
+            values.pop("encoding", None)
+        answers = run.predict(**values)
         return show(answers, as_json, _answers(answers))
     found = run.predict_many(**values)
     rows = (

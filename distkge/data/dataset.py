@@ -142,6 +142,8 @@ class Dataset:
                 )
         except (OSError, pa.ArrowException) as error:
             cause = str(error).partition("\n")[0]
+            if isinstance(error, ConnectionError | TimeoutError):  # a restart may get past it
+                raise OSError(f"cannot read {file}: {cause}") from error
             raise UserError(
                 f"{file} is missing or damaged ({cause}); prepare the dataset again"
             ) from error

@@ -67,9 +67,10 @@ def _fetch(url: str, name: str, target: Location, fix: str) -> None:
     timeout = aiohttp.ClientTimeout(sock_connect=30, sock_read=60)
     web = HTTPFileSystem(client_kwargs={"timeout": timeout, "trust_env": True})
     try:
-        with target.create() as file, progress("Downloading", None, "B") as bar:
-            hooks = {"bar": lambda size, value: bar.update(value - bar.n)}
-            web.get_file(url, file, callback=Callback(hooks=hooks))
+        with target.create() as file, progress("Downloading", None, "B") as advance:
+            callback = Callback()
+            callback.relative_update = advance
+            web.get_file(url, file, callback=callback)
     except (OSError, ValueError, aiohttp.ClientError) as error:
         cause = "not found" if isinstance(error, FileNotFoundError) else type(error).__name__
         if isinstance(error, aiohttp.ClientResponseError):

@@ -1,6 +1,5 @@
 """A checksum of an import's input, and of the options that affect the dataset."""
 
-import dataclasses
 import hashlib
 import json
 import threading
@@ -19,13 +18,8 @@ def fingerprint_of(
     parts: Parts, options: ImportOptions, stop: threading.Event | None = None
 ) -> str:
     # Defaults are left out, so that a new option does not make every input look changed.
-    chosen = {
-        field.name: getattr(options, field.name)
-        for field in dataclasses.fields(options)
-        if getattr(options, field.name) != field.default
-        and field.name not in ("memory", "valid", "test")
-    }
-    with progress("Checking input", None, "B") as bar:
+    chosen = {k: v for k, v in options.chosen().items() if k not in ("valid", "test")}
+    with progress("Checking input", None, "B") as advance:
 
         def checksum(part: Part) -> str:
             digest = hashlib.sha256()
@@ -33,7 +27,7 @@ def fingerprint_of(
                 if stop and stop.is_set():
                     raise CancelledError
                 digest.update(piece)
-                bar.update(len(piece))
+                advance(len(piece))
             return digest.hexdigest()
 
         content = {split: sorted(map(checksum, files)) for split, files in parts.items()}

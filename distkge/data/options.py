@@ -1,6 +1,7 @@
 """The options of an import. Nothing heavy is imported here: the command line reads them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Any
 
 from distkge.declare import option
 
@@ -51,3 +52,15 @@ class ImportOptions:
     memory: str | None = option(
         None, "memory for the import, such as 4GB (default: half of what is free)"
     )
+
+    def chosen(self) -> dict[str, Any]:
+        """Those that affect the dataset, and are not at their defaults."""
+        changed = (one.name for one in fields(self) if getattr(self, one.name) != one.default)
+        return {name: getattr(self, name) for name in changed if name != "memory"}
+
+
+# Those that say how to read a file of triples, which the commands that use a run take too.
+READING = (
+    *("columns", "type_columns", "input_format", "encoding", "delimiter", "header", "quotes"),
+    "bad_lines",
+)

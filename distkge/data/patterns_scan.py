@@ -154,11 +154,11 @@ class Scanner:
         return rows.compress(self._rng.random(len(rows)) < rates, axis=0)
 
     def _stream(self, split: str) -> Iterator[np.ndarray]:
-        with progress("scanning", self.dataset.sizes[split], "edges") as bar:
+        with progress("scanning", self.dataset.sizes[split], "edges") as advance:
             for triples in self.dataset.stream(split):
                 apart = triples[:, 0] != triples[:, 2]
                 yield triples if apart.all() else triples.compress(apart, axis=0)
-                bar.update(len(triples))
+                advance(len(triples))
 
 
 def pair_keys(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from distkge.console import progress, say
-from distkge.data.dataset import SPLITS, Dataset
+from distkge.data.dataset import SPLITS, Dataset, find_dataset
 from distkge.data.destination import make_once
 from distkge.data.fingerprint import fingerprint_of, fingerprinting
 from distkge.data.options import ImportOptions
@@ -43,6 +43,19 @@ def prepare(source: Any, out: PathLike | Location, options: ImportOptions | None
                 return _import(parts, to_fill, options, space, folder, fingerprint)
 
         return make_once(folder, lambda: fingerprint_of(parts, options), make)
+
+
+def open_or_prepare(source: Any, out: PathLike | Location, options: ImportOptions) -> Dataset:
+    """The dataset that `source` is, or else one made from it in `out`."""
+    return prepared(source, options) or prepare(source, out, options)
+
+
+def prepared(source: Any, options: ImportOptions) -> Dataset | None:
+    """The dataset that `source` is, to which no import option can apply; None for raw input."""
+    dataset = find_dataset(source)
+    if dataset and options.chosen():
+        raise UserError(f"{dataset.folder} is prepared already, so import options do not apply")
+    return dataset
 
 
 def input_fingerprint(source: Any, options: ImportOptions | None = None) -> str:
@@ -81,6 +94,7 @@ def _import(
         types=output.types,
         qualified=options.type_columns is not None,
         target_relations=output.target_relations(),
+        options=options.chosen(),
         counts=tally.counts(int(splits.sizes.sum())),
     )
     tally.report(dataset.sizes, graph.relations)
@@ -89,13 +103,13 @@ def _import(
 
 
 def _triples(parts: Parts, options: ImportOptions, tally: Tally) -> Iterator[pa.RecordBatch]:
-    with progress("Reading", None, "triples") as bar:
+    with progress("Reading", None, "triples") as advance:
         for index, split in enumerate(SPLITS):
             found = 0
             for part in parts.get(split, []):
                 for batch in read(part, options, tally):
                     found += len(batch)
-                    bar.update(len(batch))
+                    advance(len(batch))
                     yield batch.append_column("split", pa.array(np.full(len(batch), index, "i1")))
             if split in parts and not found:
                 first, more = parts[split][0].name, len(parts[split]) - 1

@@ -55,11 +55,12 @@ def _of_source(source: Any, scratch: str) -> Parts:
     if not isinstance(source, str | os.PathLike):
         return {"train": [InMemory.of(source)]}
     path = os.fspath(source)
-    if path == "demo" and not os.path.exists(path):
+    is_name = not os.path.exists(path) or os.path.exists(os.path.join(path, MARKER))  # as --out
+    if path == "demo" and is_name:
         from distkge.data.demo import demo_splits
 
         return {split: [InMemory.of(triples)] for split, triples in demo_splits().items()}
-    if path.lower() in BENCHMARKS and not os.path.exists(path):
+    if path.lower() in BENCHMARKS and is_name:
         return {split: [file] for split, file in unpack_benchmark(path.lower(), scratch).items()}
 
     files = _files(path, scratch)

@@ -120,7 +120,7 @@ class _Graph:
                     columns[2] = tails.rows(tails.draw(tail_rng, count)) + tails.ids.start
                     yield columns
 
-        with progress(f"Generating {split}", self._sizes[split], "edges") as bar:
+        with progress(f"Generating {split}", self._sizes[split], "edges") as advance:
             for index, sizes in enumerate(self._cell_sizes(split)):
                 if split == "train":
                     for columns in row(index, sizes):
@@ -128,11 +128,11 @@ class _Graph:
                         yield Edges(columns.T)
                 elif sizes.any():  # held-out cells are tiny, and nobody reads them by bucket
                     yield Edges(np.concatenate(list(row(index, sizes)), axis=1).T)
-                bar.update(sizes.sum())
+                advance(sizes.sum())
 
     def entity_rows(self) -> Iterator[pa.Table]:
         sizes = self._cell_sizes("train")
-        with progress("Naming", self._stripes[-1].ids.stop, "entities") as bar:
+        with progress("Naming", self._stripes[-1].ids.stop, "entities") as advance:
             for index, stripe in enumerate(self._stripes):
                 by_rank = np.zeros(len(stripe.ids), np.int64)
                 for side, total in ((_HEADS, sizes[index].sum()), (_TAILS, sizes[:, index].sum())):
@@ -142,7 +142,7 @@ class _Graph:
                 degrees = np.empty_like(by_rank)
                 degrees[stripe.rows(np.arange(len(by_rank)))] = by_rank
                 yield pa.table({"name": _names(stripe.ids), "degree": degrees})
-                bar.update(len(degrees))
+                advance(len(degrees))
 
     def _cell_sizes(self, split: str) -> np.ndarray:
         masses = np.array([stripe.mass for stripe in self._stripes])

@@ -18,6 +18,7 @@ class Tally:
     overlap: int = 0  # valid and test triples that an earlier split has too
     examples: list[tuple[str, ...]] = field(default_factory=list)
     headers: dict[str, list[str]] = field(default_factory=dict)  # the last, by delimiter
+    is_graph: bool = True  # and not queries, whose columns may repeat in any way
     _notes: set[str] = field(default_factory=set)
 
     def skip(self, reason: str, rows: int = 1) -> None:

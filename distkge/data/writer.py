@@ -104,6 +104,7 @@ class DatasetWriter:
         types: Sequence[str] = (),
         qualified: bool = False,
         target_relations: Sequence[int] = (),
+        options: dict[str, Any] | None = None,
         counts: dict[str, Any] | None = None,
     ) -> Dataset:
         """Write the relations (`name`, `edges`, and their types), then the manifest."""
@@ -120,6 +121,7 @@ class DatasetWriter:
             "target_relations": list(target_relations),
             "fingerprint": hashlib.sha256(content.encode()).hexdigest(),
             "input": input,
+            "options": options or {},
             "import": counts or {},
             "files": dict(sorted(self._files.items())),
         }

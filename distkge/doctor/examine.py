@@ -1,5 +1,6 @@
 """Runs every check on every rank, and collects the results."""
 
+import os
 import platform
 import tempfile
 from collections.abc import Callable, Iterable
@@ -72,7 +73,9 @@ def _cards(job: JobOptions, group: Group) -> dict[str, torch.device | None]:
     if job.device == "cpu" or not (group.max(count) or job.device == "cuda"):
         return {}
     if group.size > 1 or not count:
-        return {"cuda: ": own_card() if count else None}
+        return {
+            "cuda: ": own_card(int(os.environ.get("LOCAL_RANK", group.rank))) if count else None
+        }
     return {f"cuda:{index}: ": torch.device("cuda", index) for index in range(count)}
 
 

@@ -1,8 +1,9 @@
 """Exports embeddings. Each worker writes its share of the parts, and `model.json` is last."""
 
-import re
+import threading
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import ExitStack
 from typing import Any
 
 import pyarrow as pa
@@ -12,34 +13,50 @@ from distkge.console import progress
 from distkge.errors import UserError
 from distkge.inference.formats import FORMATS, Part, Piece, vectors
 from distkge.inference.names import labels
+from distkge.inference.replacing import Replacement
 from distkge.parallel.group import Group
 from distkge.parallel.rows import cut
 from distkge.parallel.schedule import Layout
-from distkge.storage import Location, claim, read_manifest, write_manifest
+from distkge.storage import Location, read_manifest, write_manifest
 from distkge.store.run import RunFolder
 
 MANIFEST = "model.json"
 PIECE_FLOATS = 1 << 21
 MOST_THREADS = 8
-OURS = re.compile(
-    r"(entities|relations|relations\.reverse|part-\d{5,})"
-    r"\.(parquet|npy|safetensors|tsv|txt|names\.json|metadata\.tsv)"
-)
 
 
 def export(
-    run: RunFolder, folder: Location, format: str, parts: int | None, group: Group
+    run: RunFolder, folder: Location, format: str, parts: int | None, replace: bool, group: Group
 ) -> dict[str, Any]:
     """Collective. By default Parquet has a part for each partition, and the others have one."""
     if format not in FORMATS:
         raise UserError(f"--format takes one of: {', '.join(FORMATS)}; not {format!r}")
     if parts is not None and parts < 1:
         raise UserError(f"--partitions must be at least 1, not {parts}")
-    dataset = run.dataset
+    replacement = Replacement(folder, "export", MANIFEST)
+
+    def begin() -> str:
+        stack.enter_context(replacement.drafting())
+        earlier = (folder / MANIFEST).exists() and read_manifest(folder / MANIFEST, "export")
+        if earlier and earlier["run"] != run.manifest["id"] and not replace:
+            raise UserError(
+                f"{folder} holds the export of another run; give --replace, or another --out"
+            )
+        return replacement.draft.path.rpartition("/")[2]
+
+    with ExitStack() as stack:
+        manifest = _write(run, folder / group.first(begin), format, parts, group)
+        group.first(replacement.commit)
+    return manifest
+
+
+def _write(
+    run: RunFolder, folder: Location, format: str, parts: int | None, group: Group
+) -> dict[str, Any]:
+    dataset, stop = run.dataset, threading.Event()
     parts = parts or (run.snapshot["partitions"] if format == "parquet" else 1)
     layout = Layout(dataset.entities, min(parts, dataset.entities), 1)
     single = layout.partitions == 1 and format != "parquet"
-    group.first(lambda: _clear(run, folder))
 
     def write(part: Part) -> dict[str, Any]:
         FORMATS[format](part)
@@ -47,13 +64,16 @@ def export(
 
     mine = {index: layout.ids(index) for index in group.share(layout.partitions)}
     threads = min(MOST_THREADS, torch.get_num_threads())
-    with group.together(), progress("exporting", sum(map(len, mine.values())), "entities") as bar:
+    with (
+        group.together(),
+        progress("exporting", sum(map(len, mine.values())), "entities") as advance,
+    ):
         work = [
             Part(
                 folder,
                 "entities" if single else f"entities/part-{index:05}",
                 (len(ids), run.options.dim),
-                _entity_pieces(run, ids, bar.update),
+                _entity_pieces(run, ids, advance, stop),
                 [],
                 max(1, threads // len(mine)),
             )
@@ -61,7 +81,10 @@ def export(
         ]
         work += _relation_parts(run, folder, format) if group.rank == 0 else []
         with ThreadPoolExecutor(threads) as pool:
-            written = list(pool.map(write, work))
+            try:
+                written = list(pool.map(write, work))
+            finally:
+                stop.set()
     files = {k: v for rank in group.gather(written) for part in rank for k, v in part.items()}
     manifest = {
         "file_format": format,
@@ -76,23 +99,15 @@ def export(
     return group.first(lambda: write_manifest(folder / MANIFEST, "export", manifest))
 
 
-def _clear(run: RunFolder, folder: Location) -> None:
-    """An earlier export of the same run makes way; what the user added to its folder stays."""
-    claim(folder, "export")
-    if (folder / MANIFEST).exists():
-        if read_manifest(folder / MANIFEST, "export")["run"] != run.manifest["id"]:
-            raise UserError(f"{folder} holds the export of another run; choose another --out")
-        (folder / MANIFEST).remove()
-    for place in folder, folder / "entities":
-        for name in filter(OURS.fullmatch, place.children()):
-            (place / name).remove()
-
-
-def _entity_pieces(run: RunFolder, ids: range, advance: Any) -> Iterator[Piece]:
+def _entity_pieces(
+    run: RunFolder, ids: range, advance: Any, stop: threading.Event
+) -> Iterator[Piece]:
     dataset, saved, start = run.dataset, run.rows("entities"), ids.start
     columns = ["name", "type"][: 1 + bool(dataset.manifest["types"])]
     for rows in dataset.entity_rows(ids, columns):
         for span in cut(range(start, start + len(rows)), max(1, PIECE_FLOATS // saved.width)):
+            if stop.is_set():
+                raise CancelledError
             piece = rows.slice(span.start - start, len(span))
             yield Piece(piece, labels(piece, dataset), saved.read(span).numpy())
             advance(len(span))

@@ -1,6 +1,7 @@
 """From names to ids and back, a piece of the dataset at a time."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -25,13 +26,33 @@ def labels(rows: pa.Table, dataset: Dataset) -> pa.ChunkedArray:
 
 def text_array(names: Iterable[object]) -> pa.Array:
     """Integers stand for their digits, as they do in an import."""
-    return names if isinstance(names, pa.Array) else pa.array(map(str, names), TEXT)
+    return names if isinstance(names, pa.Array) else pa.array(list(map(str, names)), TEXT)
 
 
 def _hint(name: str, known: list[str]) -> str:
     """Names that are spelt much like this one, or else that contain it."""
     partly = [one for one in known if name.lower() in one.lower()]
     return suggestion(name, known[:MOST_CLOSE]) or suggestion(name, partly[:MOST_CLOSE], 0)
+
+
+def _found(
+    names: Sequence[str],
+    find: Callable[[pa.Array], np.ndarray],
+    required: str | bool,
+    close: Callable[[str], list[str]],
+) -> np.ndarray:
+    """Ids by the exact name, or else by its other Unicode form. `required` says what they name."""
+    wanted = text_array(names)
+    ids = find(wanted)
+    for form in "NFC", "NFD":
+        missing = np.flatnonzero(ids < 0)
+        others = [unicodedata.normalize(form, name) for name in wanted.take(missing).to_pylist()]
+        if others != wanted.take(missing).to_pylist():
+            ids[missing] = find(pa.array(others, TEXT))
+    if required and (ids < 0).any():
+        name = wanted[int(ids.argmin())].as_py()
+        raise UserError(f"there is no {required} {name!r}{_hint(name, close(name))}")
+    return ids
 
 
 class Names:
@@ -41,7 +62,13 @@ class Names:
 
     def entity_ids(self, names: Sequence[str], required: bool = True) -> np.ndarray:
         """-1 for an unknown name, unless they are required. A unique name needs no type."""
-        wanted = text_array(names).dictionary_encode()
+        return _found(names, self._entity_ids, required and "entity", self._close)
+
+    def relation_ids(self, names: Sequence[str], required: bool = True) -> np.ndarray:
+        return _found(names, self._relation_ids, required and "relation", lambda _: self.relations)
+
+    def _entity_ids(self, names: pa.Array) -> np.ndarray:
+        wanted = names.dictionary_encode()
         ids, matches = np.full(len(wanted.dictionary), -1), np.zeros(len(wanted.dictionary), int)
         bare = ids.copy()
         for start, rows in self._pieces():
@@ -56,19 +83,11 @@ class Names:
         for place in np.flatnonzero((ids < 0) & (matches > 1))[:1]:
             name, example = wanted.dictionary[place].as_py(), self.entities(bare[[place]])[0]
             raise UserError(f"{name!r} has several types; name one, as in {example!r}")
-        ids = np.where(ids < 0, bare, ids)
-        if required and (ids < 0).any():
-            name = wanted.dictionary[int(ids.argmin())].as_py()
-            raise UserError(f"there is no entity {name!r}{_hint(name, self._close(name))}")
-        return ids[wanted.indices.to_numpy()]
+        return np.where(ids < 0, bare, ids)[wanted.indices.to_numpy()]
 
-    def relation_ids(self, names: Sequence[str], required: bool = True) -> np.ndarray:
-        wanted = text_array(names)
-        ids = pc.index_in(wanted, pa.array(self.relations, TEXT)).fill_null(-1).to_numpy()
-        if required and (ids < 0).any():
-            name = wanted[int(ids.argmin())].as_py()
-            raise UserError(f"there is no relation {name!r}{_hint(name, self.relations)}")
-        return ids.astype(np.int64)
+    def _relation_ids(self, names: pa.Array) -> np.ndarray:
+        ids = pc.index_in(names, pa.array(self.relations, TEXT))
+        return ids.fill_null(-1).to_numpy().astype(np.int64)
 
     def entities(self, ids: np.ndarray) -> list[str]:
         if not len(ids):

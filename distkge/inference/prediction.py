@@ -36,13 +36,13 @@ def predict(
             if barred:
                 scores.masked_fill_(barred(asked[part], ids).to(scores.device), -torch.inf)
             best.add(part, ids, scores)
-            bar.update(scores.numel())
+            advance(scores.numel())
 
         scorer.sweep(scorer.ask(asked[:, 0], asked[:, 1]), visit)
         return best.result()
 
     ids, scores = np.empty((len(queries), top), np.int64), np.empty((len(queries), top), np.float32)
-    with progress("predicting", len(queries) * dataset.entities, "scores") as bar:
+    with progress("predicting", len(queries) * dataset.entities, "scores") as advance:
         for indexes in scorer.passes(queries[:, 1], top):
             ids[indexes], scores[indexes] = answer(queries[indexes])
     return ids, scores + np.float32(scorer.model.margin)
@@ -50,11 +50,11 @@ def predict(
 
 def score(scorer: Scorer, triples: np.ndarray) -> np.ndarray:
     scores = np.empty(len(triples), np.float32)
-    with progress("scoring", len(triples), "triples") as bar:
+    with progress("scoring", len(triples), "triples") as advance:
         for indexes in scorer.passes(triples[:, 1]):
             heads, relations, tails = triples[indexes].T
             scores[indexes] = scorer.paired(scorer.ask(heads, relations), tails).cpu().numpy()
-            bar.update(len(indexes))
+            advance(len(indexes))
     return scores + np.float32(scorer.model.margin)
 
 

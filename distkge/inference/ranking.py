@@ -56,9 +56,9 @@ class Ranking:
         """float64 [2, n]: the rank of each tail, then of each head. Ties take their mean rank."""
         count, held = len(self._queries), sum(map(len, scorer.entities.spans()))
         counts = np.empty((count, 3), np.int64)
-        with progress("ranking", count * held, "scores") as bar:
+        with progress("ranking", count * held, "scores") as advance:
             for indexes in scorer.passes(self._queries[:, 1]):
-                counts[indexes] = self._count(scorer, indexes, barred, bar.update).cpu().numpy()
+                counts[indexes] = self._count(scorer, indexes, barred, advance).cpu().numpy()
         above, equal, broken = counts.T
         if broken.any():
             raise TrainingError(NOT_FINITE)

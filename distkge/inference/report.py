@@ -62,6 +62,7 @@ def write_report(run: RunFolder, scorer: Scorer, out: PathLike | None) -> str:
     body = "".join(f"<h2>{escape(title)}</h2>{html}" for title, html in sections.items() if html)
     title = escape(f"distkge: {name}")
     page = f"{HEAD}<title>{title}</title><h1>{title}</h1>{_text(summary)}{body}</html>\n"
+    file.clear_drafts()
     file.write(START + page.encode())
     return str(file)
 

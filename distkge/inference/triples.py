@@ -8,7 +8,8 @@ import pyarrow.compute as pc
 
 from distkge.data.options import ImportOptions
 from distkge.data.readers import read
-from distkge.data.readers.rows import TRIPLE, TYPE_MARK
+from distkge.data.readers.rows import TEXT, TRIPLE, TYPE_MARK
+from distkge.data.readers.tables import InMemory
 from distkge.data.sources import find_parts
 from distkge.data.tally import Tally
 from distkge.errors import UserError
@@ -17,11 +18,13 @@ from distkge.inference.names import QUALIFIER, Names
 
 def read_triples(source: Any, options: ImportOptions) -> list[pa.Array]:
     """The names of the heads, the relations and the tails."""
-    tally = Tally()
+    tally = Tally(is_graph=False)
     with find_parts(source, options) as splits:
         parts = [part for parts in splits.values() for part in parts]
         batches = [batch.select(TRIPLE) for part in parts for batch in read(part, options, tally)]
     if not batches:
+        if isinstance(parts[0], InMemory):
+            return [pa.array([], TEXT)] * len(TRIPLE)
         raise UserError(f"{parts[0].name} has no triples")
     columns = [column.combine_chunks() for column in pa.Table.from_batches(batches).columns]
     if options.type_columns:

@@ -3,6 +3,8 @@
 import os
 import runpy
 
+import torch
+
 from distkge import models
 from distkge.declare import suggestion
 from distkge.errors import UserError
@@ -52,4 +54,22 @@ def model_name(model: type[Model]) -> str:
 
 
 def build_model(kind: type[Model], options: TrainOptions) -> Model:
-    return kind(options.dim, options.distance, options.margin)
+    with torch.random.fork_rng([]), torch.enable_grad():
+        state = torch.get_rng_state()
+        model = kind(options.dim, options.distance, options.margin)
+        is_random = not torch.equal(state, torch.get_rng_state())
+        if kind not in BUILT_IN.values() and (is_random or _has_weights(model)):
+            raise UserError(
+                f"{kind.__name__} has weights of its own, which would be neither trained nor"
+                " saved; keep them in the relations' rows, with a larger relation_width"
+            )
+    return model
+
+
+def _has_weights(model: Model) -> bool:
+    """Whether it holds a trainable tensor, or its scores depend on one."""
+    held = vars(model).values()
+    if any(isinstance(x, torch.nn.Module) and x.state_dict() for x in held):
+        return True
+    rows = [torch.ones(1, n, dtype=torch.float32) for n in (model.dim, model.relation_width)]
+    return model.query(*rows).requires_grad or model.transform(*rows).requires_grad

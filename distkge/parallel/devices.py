@@ -1,8 +1,7 @@
 """Picks this rank's device, once it has shown that it can run what training will ask of it."""
 
-import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 
 import torch
@@ -10,29 +9,51 @@ import torch
 from distkge import kernels
 from distkge.console import say
 from distkge.errors import UserError
+from distkge.jit import is_forked
+from distkge.options import JobOptions
 from distkge.parallel.group import CPU
 
 OLDEST_FOR_TRITON = (7, 0)  # for older cards its compiler may end the process
 
 
-def pick_device(choice: str, plain: bool = False) -> torch.device:
+@contextmanager
+def working_on(job: JobOptions, threads: int | None, local_rank: int) -> Iterator[torch.device]:
+    """Pick a device, and set torch up for our work. The caller's settings come back afterwards."""
+    with ExitStack() as stack:
+        if is_forked():
+            threads = 1
+        if threads:
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(threads)
+        if torch.get_default_device() != CPU:
+            stack.enter_context(CPU)
+        device = pick_device(job.device, job.plain, local_rank)
+        if device.type == "cuda":
+            stack.enter_context(torch.cuda.device(device))
+        if device.type != "meta" and torch.is_autocast_enabled(device.type):
+            stack.enter_context(torch.autocast(device.type, enabled=False))
+        if torch.is_inference_mode_enabled():
+            stack.enter_context(torch.inference_mode(False))
+        yield device
+
+
+def pick_device(choice: str, plain: bool = False, local_rank: int = 0) -> torch.device:
     """A card that cannot be used is an error with `cuda`. With `auto`, the CPU takes its place."""
     if choice == "cpu" or (choice == "auto" and not torch.cuda.is_available()):
         return CPU
     if not torch.cuda.is_available():
         raise UserError("--device cuda: torch sees no GPU here; use --device cpu")
-    device = own_card()
+    device = own_card(local_rank)
     if fault := probe(device, plain):
         if choice == "cuda":
             raise UserError(f"--device cuda: {fault}")
         _say_once(f"using the CPU, because {fault}")
         return CPU
-    torch.cuda.set_device(device)
     return device
 
 
-def own_card() -> torch.device:
-    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+def own_card(local_rank: int) -> torch.device:
+    return torch.device("cuda", local_rank % torch.cuda.device_count())
 
 
 @cache
@@ -55,6 +76,11 @@ def probe(device: torch.device, plain: bool) -> str | None:
     except Exception as error:  # Triton's are as various
         return f"our kernels cannot run on {device} ({_summary(error)}); --plain does without them"
     return None
+
+
+def seed_torch(seed: int, device: torch.device) -> None:
+    """Seed this device's generator. `torch.manual_seed` would also seed the other cards."""
+    (torch.cuda if device.type == "cuda" else torch.default_generator).manual_seed(seed)
 
 
 @contextmanager

@@ -7,17 +7,18 @@ import tempfile
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import timedelta
 from typing import Any
 
+import psutil
 import torch
 import torch.distributed as dist
 
 from distkge.errors import UserError
 from distkge.machine import cores
 from distkge.options import JobOptions
-from distkge.parallel.devices import pick_device
+from distkge.parallel.devices import working_on
 from distkge.parallel.group import Group
 from distkge.parallel.launch import STORE_FILE, is_launched
 from distkge.parallel.sockets import Sockets, connect
@@ -31,32 +32,49 @@ START_TIMEOUT = timedelta(minutes=10)
 @contextmanager
 def join(job: JobOptions) -> Iterator[Group]:
     """The job's group; outside a job, a group of one."""
-    size = int(os.environ["WORLD_SIZE"]) if is_launched() else 1
-    local_size = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    device = pick_device(job.device, job.plain)
-    threads = torch.get_num_threads()
-    # The user's OMP_NUM_THREADS counts, but torchrun's default of 1 would leave cores idle.
-    most = MOST_THREADS if "TORCHELASTIC_RUN_ID" in os.environ else min(threads, MOST_THREADS)
-    torch.set_num_threads(job.threads or max(1, min(most, cores() // local_size)))
-    try:
-        if is_launched():
-            with _connect(device, int(os.environ["RANK"]), size, local_size, job) as group:
-                yield group
-        else:
-            yield Group(device)
-    finally:
-        torch.set_num_threads(threads)
+    if not is_launched():
+        with alone(job, _threads(job, 1)) as group:
+            yield group
+        return
+    rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    store, host = _fresh_store(rank, size), socket.gethostname()
+    store.set(f"host/{rank}", host)
+    hosts = [store.get(f"host/{peer}").decode() for peer in range(size)]
+    local_rank = int(os.environ.get("LOCAL_RANK", hosts[:rank].count(host)))
+    local_size = int(os.environ.get("LOCAL_WORLD_SIZE", hosts.count(host)))
+    with (
+        working_on(job, _threads(job, local_size), local_rank) as device,
+        _connect(store, device, rank, hosts, local_size, job) as group,
+    ):
+        yield group
+
+
+@contextmanager
+def alone(job: JobOptions, threads: int | None = None) -> Iterator[Group]:
+    """A group of one, even in a job. Unless `threads` is given, torch keeps the caller's."""
+    with working_on(job, threads, int(os.environ.get("LOCAL_RANK", 0))) as device:
+        yield Group(device)
+
+
+def _threads(job: JobOptions, local_size: int) -> int:
+    """A share of the cores, and no more than the user has given torch."""
+    most = min(torch.get_num_threads(), MOST_THREADS)
+    if "TORCHELASTIC_RUN_ID" in os.environ and local_size > 1:
+        # torchrun sets OMP_NUM_THREADS to 1, which would leave cores idle, unless the user has.
+        with suppress(psutil.Error):
+            if "OMP_NUM_THREADS" not in psutil.Process(os.getppid()).environ():
+                most = MOST_THREADS
+    return job.threads or max(1, min(most, cores() // local_size))
 
 
 @contextmanager
 def _connect(
-    device: torch.device, rank: int, size: int, local_size: int, job: JobOptions
+    store: Any, device: torch.device, rank: int, hosts: list[str], local_size: int, job: JobOptions
 ) -> Iterator[Group]:
-    store = _fresh_store(rank, size)
+    size = len(hosts)
     card = str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else None
-    store.set(f"peer/{rank}", json.dumps([socket.gethostname(), card]))
-    peers = [json.loads(store.get(f"peer/{peer}")) for peer in range(size)]
-    hosts, cards = zip(*peers, strict=True)
+    store.set(f"card/{rank}", json.dumps(card))
+    cards = [json.loads(store.get(f"card/{peer}")) for peer in range(size)]
     if any(cards) and not all(cards):
         raise UserError(
             f"rank {cards.index(None)} has no usable GPU, and others do; see distkge doctor"
@@ -88,7 +106,8 @@ def _connect(
 
 @contextmanager
 def _sockets(group: Group) -> Iterator[None]:
-    if set(group.gather(group.local_size)) != {group.size}:
+    # Only a launcher knows that ranks with one host name also share their files.
+    if set(group.gather(os.environ.get("LOCAL_WORLD_SIZE"))) != {str(group.size)}:
         yield
         return
     parent = "/tmp" if len(tempfile.gettempdir()) > 60 else None  # a socket's path must be short
@@ -111,6 +130,12 @@ def _fresh_store(rank: int, size: int) -> Any:
     if STORE_FILE in os.environ:
         store = dist.FileStore(os.environ[STORE_FILE], -1)
     else:
+        for name in "MASTER_ADDR", "MASTER_PORT":
+            if not os.environ.get(name):
+                raise UserError(
+                    f"RANK and WORLD_SIZE are set, but {name} is not; start the job with torchrun,"
+                    " or unset them to work alone"
+                )
         store, _, _ = next(dist.rendezvous("env://", timeout=START_TIMEOUT))
     store.set_timeout(START_TIMEOUT)
     name, names = uuid.uuid4().hex, [f"distkge/name/{peer}" for peer in range(size)]

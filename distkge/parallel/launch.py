@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from distkge.errors import EXPECTED, Interrupted, TrainingError, decode, encode
-from distkge.signals import handling
+from distkge.signals import STOPPING, handling
 
 STORE_FILE = "DISTKGE_STORE"
 PARTING_SECONDS = 5  # for the others to end by themselves once one has failed
@@ -76,7 +76,7 @@ def _wait(ranks: list[subprocess.Popen]) -> None:
 def _result(outcomes: list[Any], codes: list[int | None]) -> Any:
     for rank, code in enumerate(codes):
         if code and code < 0:
-            if -code in (signal.SIGINT, signal.SIGTERM):
+            if -code in STOPPING:
                 raise KeyboardInterrupt
             hint = "; was it out of memory?" * (-code == signal.SIGKILL)
             raise TrainingError(f"rank {rank} was ended by {signal.Signals(-code).name}{hint}")

@@ -38,7 +38,7 @@ class Parking:
         self, layout: Layout, widths: tuple[int, int], in_memory: int, folder: str, pin: bool
     ) -> None:
         self._capacity, self._widths, self._folder = layout.capacity, widths, folder
-        self._memory = torch.empty(in_memory, layout.capacity * sum(widths))
+        self._memory = torch.empty(in_memory, layout.capacity * sum(widths), dtype=torch.float32)
         self._file = tempfile.TemporaryFile(dir=folder) if layout.places > in_memory else None  # noqa: SIM115
         self._reader = ThreadPoolExecutor(1)
         self._is_pinned = bool(in_memory) and pin and pin_in_place(self._memory)
@@ -79,7 +79,7 @@ class Parking:
 
     def _read_file(self, at: int, out: Tensor) -> None:
         for piece in out.split(PIECE // 4):
-            host = piece if piece.is_cpu else torch.empty(len(piece))
+            host = piece if piece.is_cpu else self._memory.new_empty(len(piece))
             if os.preadv(self._descriptor(), [host.numpy().data], at) != host.nbytes:
                 raise OSError(f"the parked partitions in {self._folder} were cut off")
             piece.copy_(host)

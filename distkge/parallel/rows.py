@@ -32,7 +32,7 @@ def overlap(a: range, b: range) -> range:
 def look_up(rows: Rows, ids: np.ndarray, group: Group) -> Tensor:
     """The embeddings of the ids, which are the same on every worker, on the group's device."""
     wanted, places = np.unique(ids, return_inverse=True)
-    found = torch.zeros(len(wanted), rows.width, device=group.device)
+    found = torch.zeros(len(wanted), rows.width, dtype=torch.float32, device=group.device)
     for span in rows.spans():
         first, last = np.searchsorted(wanted, [span.start, span.stop])
         if first < last:

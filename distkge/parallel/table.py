@@ -32,8 +32,10 @@ class Table:
     ) -> None:
         self.layout, self.widths, self._group = layout, widths, group
         self.count, self.width = layout.count, widths[VALUES]
-        self.values = torch.zeros(layout.rows + inbox + 1, self.width, device=group.device)
-        self.state = torch.zeros(layout.rows, widths[STATE], device=group.device)
+        self.values = torch.zeros(
+            layout.rows + inbox + 1, self.width, dtype=torch.float32, device=group.device
+        )
+        self.state = self.values.new_zeros(layout.rows, widths[STATE])
         self.holdings = layout.home()
         self._piece = max(1, PIECE_FLOATS // max(widths))
         self._area = {VALUES: self.values, STATE: self.state}
@@ -53,7 +55,7 @@ class Table:
         self.holdings = holdings
         for place in range(self.layout.slots, self.layout.places):  # a short partition's last row
             for part, width in enumerate(self.widths):
-                self._put(place, self.layout.capacity - 1, part, torch.zeros(1, width))
+                self._put(place, self.layout.capacity - 1, part, self.values.new_zeros(1, width))
         for span in self.spans():
             place, rows = self._locate(span)
             for part in (VALUES, STATE):

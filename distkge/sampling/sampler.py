@@ -15,7 +15,7 @@ import torch
 from distkge.ahead import ahead
 from distkge.data.answers import Answers
 from distkge.data.dataset import Dataset
-from distkge.options import JobOptions, TrainOptions
+from distkge.options import TrainOptions
 from distkge.parallel.directory import Directory, Visit, visits
 from distkge.parallel.group import Group
 from distkge.parallel.pinning import pinned
@@ -63,12 +63,10 @@ class Block:
 
 
 class Sampler:
-    def __init__(
-        self, dataset: Dataset, options: TrainOptions, job: JobOptions, feed: Feed, group: Group
-    ) -> None:
-        self._options, self._job, self._feed, self._group = options, job, feed, group
+    def __init__(self, dataset: Dataset, options: TrainOptions, feed: Feed, group: Group) -> None:
+        self._options, self._feed, self._group = options, feed, group
         self._windows = Windows(dataset)
-        self._negatives = Negatives(dataset, options.degree_negatives, job.negative_pool)
+        self._negatives = Negatives(dataset, options.degree_negatives, options.negative_pool)
         self._known = KnownEdges(dataset, feed.entities)
         self._relations = Directory.fixed(feed.relations, feed.relations.home())
         self.stopwatch = Stopwatch()
@@ -109,6 +107,8 @@ class Sampler:
         options, shape, known = self._options, self._feed.shape, []
         with self.stopwatch("reading"):
             edges = self._windows.load(pieces, random)
+            if options.weight_unit != 1:
+                weights_of(edges)[:] = weights_of(edges) / np.float64(options.weight_unit)
             if options.mask == "known" or options.frequency_weights:
                 known = list(map(self._known.index, stage.visit.round.partitions(self._group.rank)))
             if options.frequency_weights and len(edges):
@@ -125,7 +125,7 @@ class Sampler:
                 window.tiles, steps, total, shape, window.keys[1]
             )
             anchors, negatives = np.split(entities, [shape.chunk_size], -1)
-            among = round_.partitions(rank) if self._job.local_negatives else None
+            among = round_.partitions(rank) if self._options.local_negatives else None
             self._negatives.draw(negatives, directory, among, window.keys[0], steps.start)
             known = None
             if self._options.mask == "known":

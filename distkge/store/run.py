@@ -1,6 +1,8 @@
 """A run folder, opened for reading. Opening one executes no code from it."""
 
 import json
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +13,7 @@ from distkge.data.dataset import Dataset
 from distkge.errors import UserError
 from distkge.options import TrainOptions
 from distkge.storage import Location, PathLike, read_manifest
+from distkge.store import migration
 
 if TYPE_CHECKING:
     from distkge.parallel.group import Group
@@ -20,20 +23,35 @@ MANIFEST = "run.json"
 CHECKPOINT = "checkpoint.json"
 METRICS = "metrics.jsonl"
 DATASET = "dataset"
+SNAPSHOTS = "snapshots"
 WARM = "warm.safetensors"
 
 
 class RunFolder:
     def __init__(self, folder: PathLike | Location) -> None:
         self.folder = Location.of(folder)
-        self.manifest = read_manifest(self.folder / MANIFEST, "run")
+        self.manifest = migration.run_manifest(read_manifest(self.folder / MANIFEST, "run"))
         self.options = TrainOptions(**self.manifest["options"])
         # name, formula, comparator, complex, margin, relation_width and relation_layout
         self.model: dict[str, Any] = self.manifest["model"]
 
     @cached_property
     def dataset(self) -> Dataset:
-        return Dataset(self.folder / DATASET)
+        """It is refused unless it is the one that the snapshots were trained on."""
+        dataset, saved = Dataset(self.folder / DATASET), self.checkpoint
+        if "dataset" in saved:
+            is_right = saved["dataset"] == dataset.fingerprint
+        else:
+            facts = saved, 1 + self.options.reciprocal, self.folder / MANIFEST
+            is_right = not (saved["best"] or saved["latest"]) or migration.was_trained_on(
+                dataset, *facts
+            )
+        if not is_right:
+            raise UserError(
+                f"{dataset.folder} has been overwritten since the run was trained; put a copy of"
+                " the original dataset in its place"
+            )
+        return dataset
 
     @cached_property
     def checkpoint(self) -> dict[str, Any]:
@@ -42,8 +60,9 @@ class RunFolder:
         A snapshot has `tables` (name: width and shards) and `epoch`. The latest has `progress` too.
         """
         file = self.folder / CHECKPOINT
-        empty = {"latest": None, "best": None}
-        return read_manifest(file, "checkpoint") if file.exists() else empty
+        if not file.exists():
+            return {"latest": None, "best": None}
+        return migration.checkpoint(read_manifest(file, "checkpoint"), self.manifest["options"])
 
     @property
     def snapshot(self) -> dict[str, Any]:
@@ -86,3 +105,22 @@ class RunFolder:
             "finished": bool(latest and latest["progress"]["finished"]),
             "options": self.manifest["options"],
         }
+
+
+@contextmanager
+def pinned(folder: PathLike | Location) -> Iterator[RunFolder]:
+    """The run as it is now. On a local disk, a running job leaves its snapshots until the exit."""
+    while True:
+        with ExitStack() as stack:
+            run = RunFolder(folder)
+            names = [
+                run.checkpoint[role]["folder"]
+                for role in ("latest", "best")
+                if run.checkpoint[role]
+            ]
+            for name in names:
+                stack.enter_context((run.folder / name).leased())
+            is_whole = all((run.folder / name).exists() for name in names)
+            if is_whole or RunFolder(folder).checkpoint == run.checkpoint:
+                yield run
+                return

@@ -16,6 +16,10 @@ from distkge.storage import Location
 Shard = dict[str, Any]  # file, start, stop, bytes and xxh3, as a manifest lists them
 
 
+class MissingShard(UserError):
+    """It has been lost; or, where readers cannot hold a lease, a running job has replaced it."""
+
+
 def write_shard(run: Location, folder: str, name: str, span: range, values: Tensor) -> Shard:
     if not torch.stack(values.aminmax()).isfinite().all():
         raise TrainingError(f"the {name} are no longer finite, so nothing was saved; lower --lr")
@@ -54,7 +58,8 @@ class SavedRows:
             if not common:
                 break
             pieces.append(self._load(shard)[common.start - start : common.stop - start])
-        return pieces[0] if len(pieces) == 1 else torch.cat([torch.empty(0, self.width), *pieces])
+        none = torch.empty(0, self.width, dtype=torch.float32)
+        return pieces[0] if len(pieces) == 1 else torch.cat([none, *pieces])
 
     def _load(self, shard: Shard) -> Tensor:
         last = self._last
@@ -64,7 +69,7 @@ class SavedRows:
         try:
             content = file.read()
         except FileNotFoundError:
-            raise UserError(f"{file} is missing; restore it from a copy of the run") from None
+            raise MissingShard(f"{file} is missing; restore it from a copy of the run") from None
         if xxhash.xxh3_64_hexdigest(content) != shard["xxh3"]:
             fault = "cut off" if len(content) < shard["bytes"] else "altered"
             raise UserError(f"{file} is {fault}; restore it from a copy of the run")

@@ -11,7 +11,7 @@ import torch
 from distkge.console import progress, say
 from distkge.data.dataset import Dataset, find_dataset
 from distkge.data.options import ImportOptions
-from distkge.data.prepare import prepare
+from distkge.data.prepare import open_or_prepare
 from distkge.data.synthetic import generate
 from distkge.errors import UserError
 from distkge.machine import peak_memory
@@ -31,7 +31,7 @@ def bring_graph(data: Any, folder: PathLike, importing: ImportOptions, group: Gr
     def make() -> str:
         if isinstance(data, list | tuple):
             return str(generate(folder, *data).folder)
-        return str((find_dataset(data) or prepare(data, folder, importing)).folder)
+        return str(open_or_prepare(data, folder, importing).folder)
 
     path = group.first(make)
     with group.together():
@@ -83,12 +83,12 @@ def measure(
 def train_through(trainer: Trainer, total: int) -> int:
     """Train every epoch, and return the edges."""
     edges = 0
-    with progress("training", total, "edges") as bar:
+    with progress("training", total, "edges") as advance:
         for epoch in range(trainer.options.epochs):
             with closing(trainer.blocks(epoch)) as blocks:
                 for block in blocks:
                     count = trainer.train(epoch, block)
                     edges += count
-                    bar.update(count)
+                    advance(count)
     trainer.take_loss()  # waits for the device
     return edges

@@ -1,5 +1,6 @@
 """Saves snapshots: shards first, then one manifest, and only then are older shards deleted."""
 
+import re
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -10,10 +11,9 @@ from distkge.console import progress
 from distkge.parallel.group import Group
 from distkge.parallel.table import STATE, VALUES, Table
 from distkge.storage import Location, write_manifest
-from distkge.store.run import CHECKPOINT, RunFolder
+from distkge.store.run import CHECKPOINT, SNAPSHOTS, RunFolder
 from distkge.store.shards import write_shard
 
-SNAPSHOTS = "snapshots"
 Snapshot = dict[str, Any]
 
 
@@ -24,15 +24,15 @@ class Checkpoints:
         self._folder: Location = run.folder
         self._tables, self._group = tables, group
         self.latest: Snapshot | None = run.checkpoint["latest"]
-        # A resumed run goes on from the best model that its checkpoint knew.
-        self.best: Snapshot | None = self.latest and self.latest["best"]
+        self.best: Snapshot | None = run.checkpoint["best"]
+        self._dataset = run.dataset.fingerprint
 
     def save_best(self, epoch: int, valid_mrr: float) -> None:
         self.best = {**self._write([VALUES]), "epoch": epoch, "valid_mrr": valid_mrr}
         self._publish()
 
     def save_latest(self, progress: dict[str, Any]) -> None:
-        facts = {"epoch": progress["epoch"], "progress": progress, "best": self.best}
+        facts = {"epoch": progress["epoch"], "progress": progress}
         self.latest = {**self._write([VALUES, STATE]), **facts}
         self._publish()
 
@@ -61,20 +61,27 @@ class Checkpoints:
     def _shards(self, folder: str, name: str, table: Table, part: int) -> list[dict[str, Any]]:
         spans, shards = table.spans(), []
         write = partial(write_shard, self._folder, folder, name)
-        with ThreadPoolExecutor(2) as pool, progress(f"saving {name}", len(spans), "files") as bar:
+        with (
+            ThreadPoolExecutor(2) as pool,
+            progress(f"saving {name}", len(spans), "files") as advance,
+        ):
             for shard in ahead((partial(write, s, table.read(s, part)) for s in spans), pool, 1):
                 shards.append(shard)
-                bar.update()
+                advance(1)
         return shards
 
     def _publish(self) -> None:
         def publish() -> None:
-            manifest = {"latest": self.latest, "best": self.best}
+            manifest = {"dataset": self._dataset, "latest": self.latest, "best": self.best}
             write_manifest(self._folder / CHECKPOINT, "checkpoint", manifest)
-            needed = self.latest, self.best, self.latest and self.latest["best"]
-            kept = {snapshot["folder"] for snapshot in needed if snapshot}
-            for name in (self._folder / SNAPSHOTS).children():
-                if f"{SNAPSHOTS}/{name}" not in kept:
-                    (self._folder / SNAPSHOTS / name).remove()
+            clear_snapshots(self._folder, manifest)
 
         self._group.first(publish)
+
+
+def clear_snapshots(run: Location, checkpoint: dict[str, Any]) -> None:
+    """Delete those that the checkpoint does not name. One that is being read stays for now."""
+    kept = {checkpoint[role]["folder"] for role in ("latest", "best") if checkpoint[role]}
+    for name in (run / SNAPSHOTS).children():
+        if f"{SNAPSHOTS}/{name}" not in kept and re.fullmatch("[0-9a-f]{12}", name):
+            (run / SNAPSHOTS / name).remove_unless_leased()

@@ -1,13 +1,14 @@
 """Refuses options that make no sense together, with the reason."""
 
+from distkge.console import say
 from distkge.errors import UserError
 from distkge.models import Model
-from distkge.options import JobOptions, TrainOptions
+from distkge.options import TrainOptions
 
 
-def check(options: TrainOptions, job: JobOptions, model: Model) -> None:
+def check(options: TrainOptions, model: Model) -> None:
     name, exact = type(model).__name__, options.negatives == "all"
-    sampled = options.degree_negatives or job.local_negatives or job.negative_pool
+    sampled = options.degree_negatives or options.local_negatives or options.negative_pool
     faults = {
         f"{name} has no reverse_query, so it needs --reciprocal": (
             not options.reciprocal and not model.defines("reverse_query")
@@ -35,3 +36,11 @@ def check(options: TrainOptions, job: JobOptions, model: Model) -> None:
     for message, found in faults.items():
         if found:
             raise UserError(message)
+    idle = {
+        "--temperature": options.temperature != 1 and options.loss != "self-adversarial",
+        "--negative-weight": options.negative_weight != 1 and options.loss != "logistic",
+        "--margin": options.margin and not model.is_distance and options.loss != "margin",
+        "--no-correction": not options.correction and options.loss != "softmax",
+    }
+    for flag in filter(idle.get, idle):
+        say(f"{flag} has no effect on {name} with the {options.loss} loss")

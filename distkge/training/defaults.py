@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from distkge.data.dataset import Dataset
+from distkge.data.weights import mean_weight
 from distkge.declare import build
 from distkge.models import RESCAL, Comparator, ComplEx, Model, RotatE, TransD, TransR
 from distkge.models.registry import model_name
@@ -28,6 +29,8 @@ def choose(given: Mapping[str, Any], kind: type[Model], dataset: Dataset) -> Tra
     is_distance = kind.comparators[0] != Comparator.DOT
     family = _distance if is_distance else _bilinear
     values.setdefault("loss", "self-adversarial" if is_distance else "softmax")
+    if "weight_unit" not in values:
+        values["weight_unit"] = mean_weight(dataset)
     for rule in _sizes, _batches, family, _rates, _validation:
         values = {**rule(values, kind, dataset), **values}
     return build(TrainOptions, values)
@@ -167,5 +170,5 @@ def _validation(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> 
     return {
         "valid_triples": triples,
         "eval_every": max(1, every, values["epochs"] // 10),
-        "patience": 4,
+        "patience": 4 if values["lr_decay"] == "none" else 0,  # a falling rate gains to the end
     }

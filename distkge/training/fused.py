@@ -44,8 +44,8 @@ class FusedStep:
         groups, edges = 2 * shape.chunks, shape.chunk_size
         self._outputs = (
             torch.empty(groups, dtype=torch.float64),
-            torch.empty(groups, 2 * edges + shape.negatives, entities.width),
-            torch.empty(groups, edges, relations.width),
+            entities.values.new_empty(groups, 2 * edges + shape.negatives, entities.width),
+            relations.values.new_empty(groups, edges, relations.width),
         )
 
     def __call__(self, batch: Batch) -> Gradients:

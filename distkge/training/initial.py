@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from distkge.models import Model
+from distkge.parallel.devices import seed_torch
 from distkge.parallel.rows import overlap
 from distkge.parallel.table import STATE
 from distkge.storage import Location
@@ -31,14 +32,14 @@ def _fresh(fill: Callable[[Tensor, float], None], name: str, trainer: Trainer) -
     @lru_cache(1)
     def block(index: int) -> Tensor:
         random = np.random.default_rng([options.seed, TABLES.index(name), index, 0])
-        torch.manual_seed(random.integers(1 << 63))
-        values = torch.empty(size, table.width, device=device)
+        seed_torch(int(random.integers(1 << 63)), device)
+        values = torch.empty(size, table.width, dtype=torch.float32, device=device)
         fill(values, options.init_scale)
         return values
 
     def source(span: range, part: int) -> Tensor:
         if part == STATE:
-            return torch.zeros(len(span), table.widths[STATE], device=device)
+            return table.state.new_zeros(len(span), table.widths[STATE])
         pieces = []
         for index in range(span.start // size, -(-span.stop // size)):
             start = index * size
@@ -54,7 +55,9 @@ def saved(run: Location, snapshot: dict[str, Any], trainer: Trainer) -> dict[str
         tables = [snapshot["tables"].get(part) for part in (name, f"{name}.state")]
         parts = [table and SavedRows(run, table, trainer.group) for table in tables]
         return lambda span, part: (
-            parts[part].read(span) if parts[part] else torch.empty(len(span), 0)
+            parts[part].read(span)
+            if parts[part]
+            else torch.empty(len(span), 0, dtype=torch.float32)
         )
 
     return {name: source(name) for name in TABLES}

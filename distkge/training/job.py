@@ -16,14 +16,22 @@ from distkge.models.registry import build_model, find_model, model_name
 from distkge.options import TrainOptions
 from distkge.parallel.group import Group
 from distkge.parallel.join import join
-from distkge.store.run import CHECKPOINT, MANIFEST, RunFolder
+from distkge.store.run import CHECKPOINT, MANIFEST, RunFolder, pinned
 from distkge.training import initial, warm
-from distkge.training.loop import Loop, Progress
+from distkge.training.loop import Loop
 from distkge.training.plan import Plan, make_plan
+from distkge.training.progress import Progress
 from distkge.training.setup import Request, owning, set_up
 from distkge.training.trainer import Trainer
 
-LOCAL_OPTIONS = ("workers", "threads", "memory", "scratch", "device")  # these may differ by node
+LOCAL_OPTIONS = (
+    "workers",
+    "threads",
+    "memory",
+    "scratch",
+    "device",
+    "quiet",
+)  # these may differ by node
 
 
 def run_job(request: Request) -> None:
@@ -37,7 +45,8 @@ def run_job(request: Request) -> None:
             run = _open(request, token, group)
         latest = run.checkpoint["latest"]
         progress = Progress(**latest["progress"]) if latest else Progress()
-        if progress.finished and progress.is_over(run):
+        progress.aim(run.options)
+        if progress.finished and progress.is_over:
             say(f"{run.folder} is finished, after {progress.epoch} epochs")
             return
         model = build_model(kind, run.options)
@@ -101,11 +110,15 @@ def _train(
     with Trainer(dataset, model, options, request.job, plan, group) as trainer:
         if latest:
             say(f"resuming in epoch {progress.epoch + 1}, after {progress.edges:,} of its edges")
-            sources = initial.saved(run.folder, latest, trainer)
+            trainer.load(
+                initial.saved(run.folder, latest, trainer), progress.epoch, progress.window
+            )
+        elif options.init_from:
+            with pinned(options.init_from) as earlier:
+                earlier.checkpoint = group.first(lambda: earlier.checkpoint)
+                trainer.load(warm.start(run, earlier, initial.fresh(model, trainer), trainer))
         else:
-            sources = initial.fresh(model, trainer)
-            sources = warm.start(run, sources, trainer) if options.init_from else sources
-        trainer.load(sources, progress.epoch, progress.window)
+            trainer.load(initial.fresh(model, trainer))
         if options.freeze:
             trainer.freeze(warm.frozen(run))
         trainer.updates = progress.updates

@@ -3,8 +3,7 @@
 import json
 import time
 from contextlib import closing
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import asdict
 
 import torch
 
@@ -16,38 +15,10 @@ from distkge.signals import StopRequest, handling
 from distkge.store.run import METRICS, RunFolder
 from distkge.training.checkpoints import Checkpoints
 from distkge.training.curves import Curves
+from distkge.training.progress import Progress
 from distkge.training.trainer import Trainer
 
 FINITE_SECONDS = 1.0  # between looks at the loss, each of which waits for the device
-LEAST_GAIN = 0.0005  # of MRR, for a validation to reset the patience
-
-
-@dataclass
-class Progress:
-    """Where a run stands. With the tables, this is all that a resumed run needs."""
-
-    epoch: int = 0  # whole epochs done
-    updates: int = 0
-    stale: int = 0  # validations since the last gain
-    mark: float = 0.0  # the MRR of that gain
-    finished: bool = False
-    metrics: list[dict[str, Any]] = field(default_factory=list)
-    # The epoch under way.
-    plan: list[int] = field(default_factory=list)
-    window: int = 0
-    step: int = 0
-    loss: float = 0.0
-    edges: int = 0
-    seconds: float = 0.0
-
-    def start_epoch(self) -> None:
-        self.window = self.step = self.edges = 0
-        self.loss = self.seconds = 0.0
-
-    def is_over(self, run: RunFolder) -> bool:
-        options = run.options
-        stalled = bool(options.eval_every) and 0 < options.patience <= self.stale
-        return self.epoch >= options.epochs or stalled
 
 
 class Loop:
@@ -73,13 +44,16 @@ class Loop:
         progress.finished = False
         self._publish_metrics()
         with handling(self._stop):
-            while not progress.is_over(self._run):
+            while not progress.is_over:
+                self._trainer.decay = progress.decay
                 self._train_epoch()
                 self._end_epoch()
             progress.finished = True
             self._save()
         if progress.epoch < self._options.epochs:
-            console.say(f"stopped early: {progress.stale} validations brought no gain")
+            console.say(
+                f"ended early: {self._options.patience} validations in a row had brought no gain"
+            )
         if self._stop.number:
             raise Interrupted(self._stop.number)
 
@@ -89,16 +63,16 @@ class Loop:
         started = time.perf_counter() - progress.seconds
         with (
             closing(blocks),
-            console.progress(f"epoch {progress.epoch + 1}", total, "edges") as bar,
+            console.progress(f"epoch {progress.epoch + 1}", total, "edges") as advance,
         ):
-            bar.update(progress.edges)
+            advance(progress.edges)
             for block in blocks:
                 progress.window, progress.step = block.stage.index, block.steps.start
                 progress.seconds = time.perf_counter() - started
                 self._pause_if_asked()
                 edges = trainer.train(progress.epoch, block)
                 progress.edges += edges
-                bar.update(edges)
+                advance(edges)
         progress.loss += trainer.take_loss()
         progress.seconds = time.perf_counter() - started
 
@@ -108,14 +82,16 @@ class Loop:
         if now - self._checked > FINITE_SECONDS:
             self._checked, broken = now, not self._trainer.is_finite()
         due = now - self._saved >= self._job.checkpoint_seconds
-        # One number carries the most urgent wish: a signal, or else 1 for a save.
+        # One number carries the most urgent wish: a signal's plus 1, or else 1 for a save.
         with self._trainer.stopwatch("waiting"):
-            wish = self._group.max(self._stop.number or int(due or broken))
+            wish = self._group.max(
+                self._stop.number + 1 if self._stop.number else int(due or broken)
+            )
         if wish:
             self._progress.loss += self._trainer.take_loss()  # fails if it is not finite
             self._save()
         if wish > 1:
-            raise Interrupted(wish)
+            raise Interrupted(wish - 1)
 
     def _end_epoch(self) -> None:
         progress, options = self._progress, self._options
@@ -131,7 +107,7 @@ class Loop:
             f"  {progress.seconds:.1f} s  {line['edges_per_second']:,.0f} edges/s"
         )
         due = options.eval_every and progress.epoch % options.eval_every == 0
-        if self._validation and (due or progress.epoch == options.epochs):
+        if self._validation and (due or progress.is_over):
             line["valid_mrr"] = self._validate(self._validation)
             text += f"  valid MRR {line['valid_mrr']:.4f}"
         console.say(text)
@@ -145,9 +121,7 @@ class Loop:
         progress, best = self._progress, self._checkpoints.best
         with self._trainer.stopwatch("validation"), torch.no_grad():
             mrr = summarize(validation.ranks(self._trainer.scorer))["mrr"]
-        progress.stale += 1
-        if mrr > progress.mark + LEAST_GAIN:
-            progress.stale, progress.mark = 0, mrr
+        progress.note_validation(mrr, self._options)
         if not best or mrr > best["valid_mrr"]:
             with self._trainer.stopwatch("saving"):
                 self._checkpoints.save_best(progress.epoch, mrr)

@@ -211,7 +211,7 @@ def _park(plan: Plan, job: JobOptions, group: Group) -> Plan:
         plan = replace(plan, parked_in_memory=places)
     # /tmp is often in memory, and /var/tmp is not.
     usual = "/var/tmp" if "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK) else None
-    scratch = job.scratch or usual or tempfile.gettempdir()
+    scratch = os.path.expanduser(job.scratch or usual or tempfile.gettempdir())
     if not os.path.isdir(scratch):
         raise UserError(f"--scratch {scratch} is not a local folder")
     needed, free = plan.disk * group.local_size, shutil.disk_usage(scratch).free

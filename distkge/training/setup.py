@@ -1,26 +1,27 @@
 """Makes a run folder, or reopens one to resume it. Rank 0 does this alone."""
 
-import os
-import shutil
+import hashlib
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 from distkge.data import dataset as datasets
-from distkge.data.dataset import Dataset, find_dataset
+from distkge.data.dataset import Dataset
 from distkge.data.options import ImportOptions
+from distkge.data.prepare import input_fingerprint, prepare, prepared
 from distkge.declare import flag
 from distkge.errors import UserError
 from distkge.models import Model
 from distkge.models.registry import build_model, model_name
 from distkge.options import ADJUSTABLE, JobOptions, TrainOptions
 from distkge.storage import Location, claim, write_manifest
-from distkge.store.run import CHECKPOINT, DATASET, MANIFEST, RunFolder
+from distkge.store.run import CHECKPOINT, DATASET, MANIFEST, METRICS, WARM, RunFolder
 from distkge.training import warm
+from distkge.training.checkpoints import clear_snapshots
 from distkge.training.checks import check
 from distkge.training.defaults import choose
 
@@ -62,18 +63,23 @@ def owning(folder: Location) -> Iterator[None]:
 def set_up(request: Request, kind: type[Model]) -> str:
     """Write the run's manifest, and return a token that the other ranks must find in it."""
     folder, given, earlier = request.out, request.given, None
+    for name in MANIFEST, CHECKPOINT, METRICS, WARM:
+        (folder / name).clear_drafts()
     before = RunFolder(folder) if (folder / CHECKPOINT).exists() else None
     if before:
         if not _is_same_input(request, before.dataset):
-            raise UserError(f"{folder} was trained on other input; choose another --out")
+            raise UserError(
+                f"{folder} was trained on other input or import options; choose another --out"
+            )
         options = _resumed(request, before, kind)
+        _renew(before)
     else:  # nothing has been learnt here, so anything may change
         if "init_from" in given:
             earlier = RunFolder(given["init_from"])
             given = warm.inherit({**given, "model": model_name(kind)}, earlier)
         options = choose(given, kind, _bring_dataset(request))
     model = build_model(kind, options)
-    check(options, request.job, model)
+    check(options, model)
     if before and model.relation_width != before.model["relation_width"]:
         raise UserError(
             f"{kind.__name__} has changed its relation_width since {folder} was trained"
@@ -101,7 +107,9 @@ def _resumed(request: Request, run: RunFolder, kind: type[Model]) -> TrainOption
     given = {**request.given, "model": model_name(kind)}
     for name, value in given.items():
         stored = getattr(run.options, name)
-        if name not in ADJUSTABLE and value != stored:
+        if name == "init_from" and stored and Location.of(value) == Location.of(stored):
+            given[name] = value = stored
+        if name not in ADJUSTABLE and name in run.manifest["options"] and value != stored:
             raise UserError(
                 f"{run.folder} was trained with {flag(name)} {stored}, which cannot change to"
                 f" {value}; choose another --out"
@@ -110,40 +118,50 @@ def _resumed(request: Request, run: RunFolder, kind: type[Model]) -> TrainOption
 
 
 def _is_same_input(request: Request, ours: Dataset) -> bool:
-    if theirs := find_dataset(request.data):
+    if theirs := prepared(request.data, request.importing):
         return theirs.fingerprint == ours.fingerprint
-    from distkge.data.prepare import input_fingerprint
-
     return input_fingerprint(request.data, request.importing) == ours.manifest["input"]
 
 
 def _bring_dataset(request: Request) -> Dataset:
     """Give the run its own dataset, so that it works wherever it is moved."""
-    target, source = request.out / DATASET, find_dataset(request.data)
-    if source and replace(request.importing, memory=None) != ImportOptions():
-        raise UserError(f"{source.folder} is prepared already, so import options do not apply")
+    target, source = request.out / DATASET, prepared(request.data, request.importing)
     if (target / datasets.MANIFEST).exists():
         if _is_same_input(request, Dataset(target)):
             return Dataset(target)
         (target / datasets.MANIFEST).remove()
         target.remove()
     if not source:
-        from distkge.data.prepare import prepare
-
         return prepare(request.data, target, request.importing)
     claim(target, "dataset")
-    for name in [*source.manifest["files"], datasets.MANIFEST]:
-        _copy(source.folder / name, target / name)
+    for name, facts in source.manifest["files"].items():
+        (target / name).clear_drafts()
+        _copy(source.folder / name, target / name, facts["sha256"])
+    write_manifest(target / datasets.MANIFEST, "dataset", source.manifest)
     return Dataset(target)
 
 
-def _copy(source: Location, target: Location) -> None:
+def _renew(run: RunFolder) -> None:
+    """Clear what a killed job left, and bring a run of an earlier format up to date."""
+    clear_snapshots(run.folder, run.checkpoint)
+    if run.checkpoint["format"] == 1:
+        dataset = run.dataset
+        for name, facts in dataset.manifest["files"].items():  # its hard links become copies
+            _copy(dataset.folder / name, dataset.folder / name, facts["sha256"])
+        write_manifest(dataset.folder / datasets.MANIFEST, "dataset", dataset.manifest)
+        saved = {role: run.checkpoint[role] for role in ("latest", "best")}
+        write_manifest(
+            run.folder / CHECKPOINT, "checkpoint", {"dataset": dataset.fingerprint, **saved}
+        )
+
+
+def _copy(source: Location, target: Location, sha256: str) -> None:
     if not source.exists():
         raise UserError(f"{source} is missing; prepare the dataset again")
-    if source.is_local and target.is_local:
-        with suppress(OSError):  # across file systems, or where there are no hard links
-            os.makedirs(os.path.dirname(target.path), exist_ok=True)
-            os.link(source.path, target.path)
-            return
     with source.open() as reader, target.create() as writer:
-        shutil.copyfileobj(reader, writer, 1 << 23)
+        digest = hashlib.sha256()
+        while piece := reader.read(1 << 23):
+            digest.update(piece)
+            writer.write(piece)
+        if digest.hexdigest() != sha256:
+            raise UserError(f"{source} is damaged or has been changed; prepare the dataset again")

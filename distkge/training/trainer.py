@@ -16,7 +16,7 @@ from distkge.inference.scoring import Scorer
 from distkge.kernels.reference import ADAM_BETAS
 from distkge.models import Model
 from distkge.options import JobOptions, TrainOptions
-from distkge.parallel.devices import tf32
+from distkge.parallel.devices import seed_torch, tf32
 from distkge.parallel.directory import Visit
 from distkge.parallel.group import Group
 from distkge.parallel.parking import Parking
@@ -27,6 +27,7 @@ from distkge.sampling.sampler import Block, Sampler
 from distkge.training.fused import FusedStep, fuses
 from distkge.training.objective import Objective
 from distkge.training.plan import Plan, relation_optimizer
+from distkge.training.progress import Decay
 from distkge.training.step import Gradients, Replayed, Step
 
 Source = Callable[[range, int], Tensor]  # a span of a table: its values, or its optimizer state
@@ -47,6 +48,7 @@ class Trainer:
     ) -> None:
         self.options, self.group, self.plan = options, group, plan
         self.updates = 0  # optimizer steps so far
+        self.decay = Decay(0, 1.0, options.epochs)
         self._cleanup = ExitStack()
         feed, device, parking = plan.feed, group.device, None
         if feed.entities.visitors:
@@ -65,7 +67,7 @@ class Trainer:
             feed.relations, plan.relation_widths, len(feed.relation_inbox), group
         )
         self.tables = dict(zip(TABLES, (self.entities, self.relations), strict=True))
-        self.sampler = Sampler(dataset, options, job, feed, group)
+        self.sampler = Sampler(dataset, options, feed, group)
         self.stopwatch = self.sampler.stopwatch
         blocks = Blocks(model, device, job.plain, plan.workspace)
         self.scorer = Scorer(blocks, options.reciprocal, self.entities, self.relations, group)
@@ -73,8 +75,8 @@ class Trainer:
         ops = kernels.for_device(device, job.plain)
         model.times = ops.times
         self._servers = [
-            Server(self.entities, options.optimizer, ops, group, job.delay),
-            Server(self.relations, relation_optimizer(options), ops, group, job.delay),
+            Server(self.entities, options.optimizer, ops, group, options.delay),
+            Server(self.relations, relation_optimizer(options), ops, group, options.delay),
         ]
         sizes = dataset.entities, dataset.sizes["train"]
         objective = Objective(model, options, feed.shape, ops, group, *sizes, plan.step.block)
@@ -132,7 +134,7 @@ class Trainer:
         block.batches.weights.div_(2 * edges.clamp(min=1)[:, None, None])
         batches = block.batches.to(self.group.device)
         if self.options.dropout:
-            torch.manual_seed(block.seed)
+            seed_torch(block.seed, self.group.device)
         for step, count in enumerate(edges.tolist()):
             self.updates += 1
             rates = self._rates(epoch + block.done + step * block.stride)
@@ -185,7 +187,7 @@ class Trainer:
 
     def _rates(self, epochs_done: float) -> list[float]:
         options = self.options
-        factor = 1 - epochs_done / options.epochs if options.lr_decay == "linear" else 1
+        factor = self.decay.at(epochs_done) if options.lr_decay == "linear" else 1
         if options.optimizer == "adam":
             first, second = (1 - beta**self.updates for beta in ADAM_BETAS)
             factor *= math.sqrt(second) / first

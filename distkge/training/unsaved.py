@@ -23,7 +23,7 @@ def fresh_trainer(
     """Collective: a trainer with new tables, and defaults for the options that are not given."""
     options = choose(given, kind, dataset)
     model = build_model(kind, options)
-    check(options, job, model)
+    check(options, model)
     plan = make_plan(dataset, model, options, job, group)
     with Trainer(dataset, model, options, job, plan, group) as trainer:
         trainer.load(initial.fresh(model, trainer))

@@ -27,8 +27,10 @@ from distkge.training.trainer import Source, Trainer
 
 # What gives the rows their meaning, and what is better kept unless it is given.
 FIXED = ("model", "distance", "dim", "reciprocal")
-KEPT = ("loss", "margin", "temperature", "negative_weight", "correction", "init_scale")
+KEPT = ("dropout", "relation_prediction", "frequency_weights", "tile_size")
+WITH_LOSS = ("loss", "margin", "temperature", "negative_weight", "correction", "init_scale")
 WITH_OPTIMIZER = ("optimizer", "lr", "relation_lr")
+WITH_NEGATIVES = ("negatives", "chunk_size", "mask", "degree_negatives", "negative_pool")
 
 
 def inherit(given: Mapping[str, Any], earlier: RunFolder) -> dict[str, Any]:
@@ -38,9 +40,13 @@ def inherit(given: Mapping[str, Any], earlier: RunFolder) -> dict[str, Any]:
             raise UserError(
                 f"--init-from {earlier.folder} has {flag(name)} {theirs[name]}, not {given[name]}"
             )
-    names = [*FIXED]
-    for group in KEPT, WITH_OPTIMIZER:  # each goes with its first option
-        names += group if given.get(group[0], theirs[group[0]]) == theirs[group[0]] else ()
+
+    def are_same(*names: str) -> bool:
+        return all(given.get(name, theirs[name]) == theirs[name] for name in names)
+
+    names = [*FIXED, *KEPT, *WITH_LOSS * are_same("loss"), *WITH_OPTIMIZER * are_same("optimizer")]
+    names += WITH_NEGATIVES * are_same("loss", "negatives")
+    names += ("regularizer", "regularization") * are_same("loss", "optimizer", "regularizer")
     if "lr" in given and "relation_lr" in names:
         names.remove("relation_lr")
     return {name: theirs[name] for name in names if theirs[name] is not None} | dict(given)
@@ -77,10 +83,11 @@ def match(run: RunFolder, earlier: RunFolder) -> None:
     (run.folder / WARM).write(safetensors.numpy.save({**sources, "left_out": held_out[seen]}))
 
 
-def start(run: RunFolder, fresh: dict[str, Source], trainer: Trainer) -> dict[str, Source]:
+def start(
+    run: RunFolder, earlier: RunFolder, fresh: dict[str, Source], trainer: Trainer
+) -> dict[str, Source]:
     """The earlier values; and their optimizer state, without which a first step would undo them."""
-    earlier, options = RunFolder(run.options.init_from or ""), run.options
-    latest = earlier.checkpoint["latest"]
+    options, latest = run.options, earlier.checkpoint["latest"]
     with_state = latest and earlier.options.optimizer == options.optimizer and not options.freeze
 
     def source(name: str) -> Source:

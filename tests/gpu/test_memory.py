@@ -151,6 +151,13 @@ def test_every_step_is_within_its_plan(shaped, plans, tmp_path, case, capability
     assert plans[0].tensors / 3 <= meter.peak <= plans[0].tensors
 
 
+def test_validation_with_thousands_of_matrices_is_within_the_plan(plans, tmp_path):
+    dataset = generate(tmp_path / "graph", 500, 5000, 20_000, valid=3000)
+    with metered(6) as meter:
+        distkge.train(dataset, tmp_path / "run", model="rescal", dim=64, epochs=1, memory="1.4GB")
+    assert meter.peak <= plans[0].tensors
+
+
 def test_a_step_too_large_for_the_card_is_taken_in_slices(shaped, plans, tmp_path):
     large = {"batch_size": 30_000, "negatives": 30_000, "chunk_size": 1000, "loss": "logistic"}
     with metered(6, steps=1) as meter:

@@ -58,7 +58,7 @@ def test_one_two_and_three_workers_give_the_same_ranks(graph, tmp_path, monkeypa
         assert launch(f"{__name__}:ranks_here", {"folders": folders}, workers) == alone
     monkeypatch.setattr(blocks, "HOST_BLOCK", (7, 21))
     monkeypatch.setattr(budget, "HOST_WORKSPACES", (50_000,))
-    scorer = distkge.load(folders[0])._scorer(Group())
+    scorer = distkge.load(folders[0])._score(lambda scorer: scorer)
     assert len(scorer.passes(np.zeros(100, int))) > 2
     assert ranks_here(folders) == alone
 

@@ -23,7 +23,7 @@ def plan(monkeypatch):
     monkeypatch.setattr(planning, "free_memory", lambda: 128 * 10**9)
     entities, relations, edges = PRESETS["freebase86m"]
     sizes = {"train": edges, "valid": 0, "test": 0}
-    dataset = SimpleNamespace(entities=entities, relations=relations, sizes=sizes)
+    dataset = SimpleNamespace(entities=entities, relations=relations, sizes=sizes, weighted=False)
     options, group = choose(STEP, ComplEx, dataset), Group(torch.device("cuda", 0))
     model = build_model(ComplEx, options)
     return lambda **job: planning.make_plan(dataset, model, options, JobOptions(**job), group)

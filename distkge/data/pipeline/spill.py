@@ -119,10 +119,10 @@ class Workspace(ExitStack):
     def sweep(self, label: str, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """`map` with a progress bar."""
         items = list(items)
-        with progress(label, len(items), "pieces") as bar:
+        with progress(label, len(items), "pieces") as advance:
             for result in self.map(work, items):
                 yield result
-                bar.update()
+                advance(1)
         pa.default_memory_pool().release_unused()
 
     def drain(self, label: str, work: Callable[[pa.RecordBatch], R], spill: Spill) -> Iterator[R]:

@@ -162,6 +162,8 @@ def _sums(weights: np.ndarray, repeat: np.ndarray) -> np.ndarray:
 
 def _targets(relations: list[str], names: tuple[str, ...]) -> np.ndarray:
     for name in set(names).difference(relations):
-        hint = suggestion(name, relations) or f"; it has {', '.join(map(shown, relations[:5]))}"
+        more = f" and {len(relations) - 30:,} more" * (len(relations) > 30)
+        listed = f"; it has {', '.join(map(shown, relations[:30]))}{more}"
+        hint = suggestion(name, relations) or listed
         raise UserError(f"--target-relation: the input has no relation {name!r}{hint}")
     return np.array([name in names for name in relations], bool)

@@ -89,7 +89,7 @@ def layout_of(
     ]
     roles, assumed = columns.assign(file, names, options, named=bool(header), filled=filled)
     width = max([*filled, *roles.values()]) + 1
-    if assumed:
+    if assumed and tally.is_graph:
         whole = [row for row in data if len(row) >= width]
         relations, tails = ([row[roles[role]] for row in whole] for role in ("relation", "tail"))
         columns.check_order(file, roles, relations, tails)

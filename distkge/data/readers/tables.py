@@ -65,13 +65,19 @@ def _table_of(rows: list) -> pa.Table:
         if not isinstance(row, tuple | list | np.ndarray) or len(row) != width:
             raise UserError(f"the input, row {number}: expected {width} values, not {row!r:.60}")
 
-    def text(value: Any) -> str | None:
-        if isinstance(value, str | numbers.Real) and value == value:  # NaN marks a missing value
-            return str(value)
-        return None
+    def column(values: list) -> pa.Array:
+        """Floats stay floats, which can be weights and cannot be names."""
+        values = [v if isinstance(v, str | numbers.Real) and v == v else None for v in values]
+        kinds = set(map(type, values))
+        if any(issubclass(kind, float | np.floating) for kind in kinds):
+            if not any(issubclass(kind, str) for kind in kinds):
+                return pa.array([v if v is None else float(v) for v in values], pa.float64())
+            found = next(v for v in values if isinstance(v, float | np.floating))
+            raise UserError(f"the input has the float {found} among names; make it a string")
+        return pa.array([v if v is None else str(v) for v in values], TEXT)
 
     try:
-        arrays = [pa.array([text(row[at]) for row in rows], TEXT) for at in range(width)]
+        arrays = [column([row[at] for row in rows]) for at in range(width)]
     except UnicodeError as error:
         raise UserError(f"the input has a name that is not valid Unicode: {error}") from error
     return pa.table(arrays, names=[f"column {at + 1}" for at in range(width)])
@@ -79,7 +85,9 @@ def _table_of(rows: list) -> pa.Table:
 
 def read_in_memory(part: InMemory, options: ImportOptions, tally: Tally) -> Iterator[Rows]:
     roles, assumed = _roles(part.name, part.table.schema, options)
-    return _rows(part.name, part.table.to_batches(BATCH_ROWS), roles, assumed, roles)
+    return _rows(
+        part.name, part.table.to_batches(BATCH_ROWS), roles, assumed and tally.is_graph, roles
+    )
 
 
 def read_parquet(file: File, options: ImportOptions, tally: Tally) -> Iterator[Rows]:
@@ -98,7 +106,7 @@ def read_parquet(file: File, options: ImportOptions, tally: Tally) -> Iterator[R
             batches = parquet.iter_batches(
                 BATCH_ROWS, columns=[*{*keys.values()}], use_threads=False
             )
-            yield from _rows(file.name, batches, roles, assumed, keys)
+            yield from _rows(file.name, batches, roles, assumed and tally.is_graph, keys)
 
 
 def _roles(file: str, schema: pa.Schema, options: ImportOptions) -> tuple[dict[str, int], bool]:

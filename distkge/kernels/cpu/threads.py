@@ -6,12 +6,19 @@ from typing import Any
 import numba
 import torch
 
+from distkge.jit import is_forked
+
 
 def launch(kernel: Callable, *arguments: Any) -> None:
-    threads = torch.get_num_threads()
+    arrays = [x.detach().numpy() if isinstance(x, torch.Tensor) else x for x in arguments]
+    if is_forked():
+        return kernel(*arrays)
+    threads, theirs = torch.get_num_threads(), numba.get_num_threads()
     wanted = min(threads, numba.config.NUMBA_NUM_THREADS)
-    if numba.get_num_threads() != wanted:
+    if theirs != wanted:
         numba.set_num_threads(wanted)
-    kernel(*(x.detach().numpy() if isinstance(x, torch.Tensor) else x for x in arguments))
+    kernel(*arrays)
+    if theirs != wanted:
+        numba.set_num_threads(theirs)
     if torch.get_num_threads() != threads:  # numba resets OpenMP's count as its pool starts
         torch.set_num_threads(threads)

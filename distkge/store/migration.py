@@ -1,0 +1,49 @@
+"""Reads the manifests of format 1 as those of the present format. The files stay as they are."""
+
+import os
+from typing import Any
+
+from distkge.data.dataset import Dataset
+from distkge.options import ADJUSTABLE
+from distkge.storage import Location
+
+
+def run_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
+    if manifest["format"] > 1:
+        return manifest
+    return {**manifest, "options": {"weight_unit": 1.0, **manifest["options"]}}
+
+
+def checkpoint(manifest: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
+    if manifest["format"] > 1 or not manifest["latest"]:
+        return manifest
+    latest = {key: value for key, value in manifest["latest"].items() if key != "best"}
+    progress = latest["progress"]
+    stalled = options["eval_every"] and 0 < options["patience"] <= progress["stale"]
+    end = progress["epoch"] if progress["finished"] and stalled else options["epochs"]
+    goal = {name: options[name] for name in ADJUSTABLE}
+    return {
+        **manifest,
+        "latest": {**latest, "progress": {**progress, "goal": goal, "decay": [0, 1.0, end]}},
+    }
+
+
+def was_trained_on(
+    dataset: Dataset, checkpoint: dict[str, Any], directions: int, manifest: Location
+) -> bool:
+    """Format 1 names no dataset, and hard-linked it to a source that may have been overwritten.
+
+    That shows in the counts, or in a linked file that is newer than the run's manifest.
+    """
+    tables = (checkpoint["best"] or checkpoint["latest"])["tables"]
+    counts = [tables[name]["shards"][-1]["stop"] for name in ("entities", "relations")]
+    expected = [dataset.entities, directions * dataset.relations]
+    for line in checkpoint["latest"]["progress"]["metrics"][:1] if checkpoint["latest"] else ():
+        counts.append(round(line["edges_per_second"] * line["seconds"]))
+        expected.append(dataset.sizes["train"])
+    if counts != expected or not manifest.is_local:
+        return counts == expected
+    files = (dataset.folder / name for name in dataset.manifest["files"])
+    linked = (os.stat(file.path) for file in files if file.exists())
+    written = os.stat(manifest.path).st_mtime_ns
+    return not any(facts.st_nlink > 1 and facts.st_mtime_ns > written for facts in linked)
