@@ -18,10 +18,11 @@ import numpy as np
 
 import distkge
 from benchmarks.common import graph, table, train_and_test
+from distkge.catalog import MODELS
 from distkge.inference.names import Names
-from distkge.machine import cores
-from distkge.options import LOSSES, MODELS
+from distkge.options import LOSSES
 from distkge.recipes import recipes
+from distkge.support.machine import cores
 
 SCORES = ("MRR", "Hits@1", "Hits@10", "Epochs", "Seconds")
 

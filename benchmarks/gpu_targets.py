@@ -12,7 +12,7 @@ import distkge
 from benchmarks.common import table
 from benchmarks.speed import BARE, COMPLEX, LARGE, SHAPE, bench, plain_rate, rate, timed
 from distkge.data.dataset import Dataset
-from distkge.data.shapes import PRESETS
+from distkge.data.sizes import PRESETS
 from distkge.data.synthetic import generate
 
 Rows = Iterator[list[Any]]

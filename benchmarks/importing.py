@@ -22,8 +22,8 @@ LINES_PER_NAME = 5
 STEP = 1_000_000
 
 DISTKGE = """
-from distkge.data.options import ImportOptions
-from distkge.data.prepare import prepare
+from distkge.importing.options import ImportOptions
+from distkge.importing.prepare import prepare
 start = time.perf_counter()
 dataset = prepare(sys.argv[1], sys.argv[2], ImportOptions(memory=sys.argv[3]))
 entities, triples = dataset.entities, sum(dataset.sizes.values())

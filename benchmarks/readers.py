@@ -78,9 +78,7 @@ def is_whole(export: Path) -> bool:
 def soak(data: str, wanted: int, folder: Path) -> Counter:
     chance, counts, models = random.Random(0), Counter(), {}
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(
-        ["distkge.inference.run", "distkge.inference.export", "distkge.kernels.cpu"]
-    )
+    context.set_forkserver_preload(["distkge.run", "distkge.outputs.export", "distkge.kernels.cpu"])
     (folder / "calls").touch()
     job = subprocess.Popen(
         [*DISTKGE, "train", data, "--out", folder / "run", "--quiet", *flags(JOB)]

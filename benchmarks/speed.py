@@ -19,9 +19,10 @@ import distkge
 from benchmarks import baseline
 from benchmarks.common import DISTKGE, IMAGES, axes, flags, run, run_json, table
 from distkge import api
+from distkge.catalog import MODELS
 from distkge.data.dataset import Dataset
 from distkge.data.synthetic import generate
-from distkge.options import LOSSES, MODELS
+from distkge.options import LOSSES
 
 PEERS = Path(__file__).with_name("peers")
 # As the peers train: row-wise Adagrad, no regulariser, and only the target masked.

@@ -42,7 +42,7 @@ def large(workers: int, entities: int, relations: int, edges: int, batch: int) -
 
 def main() -> None:
     from distkge.api import bench
-    from distkge.data.shapes import PRESETS
+    from distkge.data.sizes import PRESETS
 
     shape, batch = (400_000, 100, 2_000_000), 24_000
     options = {"dim": 100, "negatives": 1000, "chunk_size": 1000, "optimizer": "row-adagrad"}

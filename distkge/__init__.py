@@ -1,7 +1,7 @@
 """A fast, distributed trainer of knowledge-graph embeddings."""
 
 from distkge.api import load, prepare, train
-from distkge.errors import Interrupted, TrainingError, UserError
+from distkge.support.errors import Interrupted, TrainingError, UserError
 
 __version__ = "0.2.0.dev0"
 __all__ = ["Interrupted", "TrainingError", "UserError", "load", "prepare", "train"]

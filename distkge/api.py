@@ -7,17 +7,17 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from distkge.console import silenced
-from distkge.data.options import ImportOptions
-from distkge.declare import build, parse_size, split_options
-from distkge.errors import UserError
+from distkge.importing.options import ImportOptions
 from distkge.options import SCORING, JobOptions, TrainOptions
 from distkge.parallel.launch import is_launched, launch
+from distkge.support.console import silenced
+from distkge.support.declare import build, parse_size, split_options
+from distkge.support.errors import UserError
 
 if TYPE_CHECKING:
     from distkge.data.dataset import Dataset
-    from distkge.inference.run import Run
     from distkge.models import Model
+    from distkge.run import Run
 
 PathLike = str | os.PathLike[str]
 
@@ -29,7 +29,7 @@ def prepare(source: Any, out: PathLike, *, quiet: bool = False, **options: Any) 
     frame, or a list of (head, relation, tail). The options are those of `ImportOptions`.
     """
     from distkge.data.dataset import Dataset
-    from distkge.data.prepare import prepare
+    from distkge.importing.prepare import prepare
 
     importing = build(ImportOptions, options)
     with silenced(quiet):
@@ -38,7 +38,7 @@ def prepare(source: Any, out: PathLike, *, quiet: bool = False, **options: Any) 
         from distkge.parallel.join import join
 
         with join(JobOptions(device="cpu")) as group:
-            group.first(lambda: prepare(source, out, importing).fingerprint)
+            group.on_rank_zero(lambda: prepare(source, out, importing).fingerprint)
     return Dataset(out)
 
 
@@ -71,7 +71,7 @@ def load(
     quiet: bool = False,
 ) -> "Run":
     """Open a run. One with a model of your own needs `model` to score: a run holds no code."""
-    from distkge.inference.run import Run
+    from distkge.run import Run
 
     job = {"device": device, "memory": memory, "plain": plain, "quiet": quiet}
     return Run(run, model, build(JobOptions, job))
@@ -97,7 +97,7 @@ def fit(data: Any, out: PathLike, values: Mapping[str, Any]) -> None:
             launch(f"{__name__}:fit", call, job.workers or 1)
         return
     from distkge.models.registry import find_model
-    from distkge.storage import Location
+    from distkge.support.storage import Location
     from distkge.training.job import run_job
     from distkge.training.setup import Request
 
@@ -127,8 +127,8 @@ def bench(
 def _earlier_import_options(data: Any, out: PathLike) -> dict[str, Any]:
     """Those of the run to resume, if it is given raw input again."""
     from distkge.data.dataset import Dataset, find_dataset
-    from distkge.storage import Location
     from distkge.store.run import CHECKPOINT, DATASET
+    from distkge.support.storage import Location
 
     if not (Location.of(out) / CHECKPOINT).exists() or find_dataset(data):
         return {}
@@ -167,7 +167,7 @@ def _portable(
     if isinstance(data, str | os.PathLike):
         return data, values
     from distkge.data.dataset import Dataset
-    from distkge.data.prepare import prepare
+    from distkge.importing.prepare import prepare
 
     if isinstance(data, Dataset):
         return str(data.folder), values

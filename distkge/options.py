@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from distkge.declare import option
+from distkge.catalog import MODELS
+from distkge.optim import OPTIMIZERS
+from distkge.support.declare import option
 
 AUTO = None  # chosen for the model and the graph, in distkge.training.defaults
-MODELS = ("rescal", "distmult", "complex", "transe", "transh", "transr", "transd", "rotate")
 LOSSES = ("softmax", "logistic", "self-adversarial", "margin", "reconstruction")
-OPTIMIZERS = ("adagrad", "row-adagrad", "adam", "sgd")
 
 
 @dataclass(frozen=True)
@@ -29,9 +29,7 @@ class TrainOptions:
     regularization: float = option(AUTO, "weight of the regularizer", least=0)
     dropout: float = option(AUTO, "share of embedding values zeroed in a step", least=0, most=0.95)
     relation_prediction: float = option(AUTO, "weight of a softmax over relations", least=0)
-    weight_unit: float = option(
-        AUTO, "the edge weight that counts as 1 (default: their mean)", above=0
-    )
+    weight_unit: float = option(AUTO, "the edge weight that counts as 1; their mean", above=0)
     frequency_weights: bool = option(False, "weigh down edges whose queries are frequent")
 
     negatives: int | str = option(
@@ -47,14 +45,12 @@ class TrainOptions:
         AUTO, "negatives to ignore: the target, or all known edges", choices=("target", "known")
     )
     degree_negatives: float = option(0.0, "share of negatives drawn by degree", least=0, most=1)
-    negative_pool: int | None = option(
-        None, "distinct negatives of each worker in a step, at most", least=1
-    )
+    negative_pool: int | None = option(None, "most negatives of a worker in a step", least=1)
     local_negatives: bool = option(False, "draw negatives from the partitions at hand alone")
 
     epochs: int = option(AUTO, "passes over the edges, at most", least=1)
     batch_size: int = option(AUTO, "edges in a step, over all workers", least=1, most=1 << 24)
-    optimizer: str = option(AUTO, "the optimizer", choices=OPTIMIZERS)
+    optimizer: str = option(AUTO, "the optimizer", choices=tuple(OPTIMIZERS))
     lr: float = option(AUTO, "learning rate", above=0)
     relation_lr: float = option(AUTO, "learning rate of the relations", above=0)
     lr_decay: str = option(AUTO, "how the rates fall over --epochs", choices=("none", "linear"))
@@ -63,9 +59,7 @@ class TrainOptions:
 
     eval_every: int = option(AUTO, "epochs between validations; 0 for no evaluation", least=0)
     valid_triples: int = option(AUTO, "size of the validation sample", least=1)
-    patience: int = option(
-        AUTO, "wind down after this many validations with no gain; 0 never does", least=0
-    )
+    patience: int = option(AUTO, "validations with no gain before winding down; 0: never", least=0)
 
     init_from: str | None = option(None, "start from this run's embeddings, matched by name")
     freeze: bool = option(False, "never change the rows that --init-from supplies")

@@ -11,8 +11,16 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from distkge import kernels
 from distkge.kernels.gpu import tiles
-from distkge.training import checkpoints, step, trainer
+from distkge.models import ComplEx
+from distkge.options import JobOptions
+from distkge.sampling.shape import BatchShape
+from distkge.training import checkpoints, trainer
+from distkge.training.defaults import choose
+from distkge.training.plan import make_plan
+from distkge.training.steps import autograd as step
+from distkge.training.task import Task
 
 META = torch.device("meta")
 GB = 10**9
@@ -89,7 +97,11 @@ class Meter(TorchDispatchMode):
 def metered(gigabytes, capability=(8, 6), steps=2):
     """Inside, distkge runs on a mocked card. An epoch is cut short, and its rows are saved as 0."""
     meter = Meter()
-    blocks, call, close = trainer.Trainer.blocks, step.Step.__call__, trainer.Trainer.__exit__
+    blocks, call, close = (
+        trainer.Trainer.blocks,
+        step.AutogradStep.__call__,
+        trainer.Trainer.__exit__,
+    )
 
     def launch(kernel, programs, *arguments, **options):
         meter.counts["launches"] += 1
@@ -115,7 +127,7 @@ def metered(gigabytes, capability=(8, 6), steps=2):
         mock.patch("distkge.kernels.reference.update_rows", lambda *_: None),  # it needs values
         mock.patch.object(trainer.Trainer, "blocks", first_steps),
         mock.patch.object(trainer.Trainer, "__exit__", closed),
-        mock.patch.object(step.Step, "__call__", as_a_graph),
+        mock.patch.object(step.AutogradStep, "__call__", as_a_graph),
         mock.patch.object(
             checkpoints, "write_shard", lambda *x: write(*x[:-1], torch.zeros(x[-1].shape))
         ),
@@ -129,3 +141,14 @@ def metered(gigabytes, capability=(8, 6), steps=2):
             stack.enter_context(patch)
         with meter:
             yield meter
+
+
+def plan_for(dataset, given, group, **job):
+    """ComplEx's plan, with no tables made."""
+    options = choose(given, ComplEx, dataset)
+    shape = BatchShape.of(options, dataset.relations, group.size)
+    sizes = dataset.entities, dataset.sizes["train"]
+    task = Task(
+        ComplEx(options.dim), options, shape, kernels.for_device(group.device), group, *sizes
+    )
+    return make_plan(dataset, task, JobOptions(**job))

@@ -80,3 +80,7 @@ def tables(folder):
 
 def assert_same_model(first, second):
     assert all(map(torch.equal, tables(first), tables(second)))
+
+
+def functions_of(module):
+    return {name for name, value in vars(module).items() if callable(value)}

@@ -7,12 +7,13 @@ import numpy as np
 import torch
 
 from distkge.data.dataset import Dataset
-from distkge.declare import split_options
 from distkge.models.registry import find_model
 from distkge.options import JobOptions, TrainOptions
 from distkge.parallel.join import join
 from distkge.parallel.launch import launch
-from distkge.parallel.rows import look_up
+from distkge.support.declare import split_options
+from distkge.tables.reader import look_up
+from distkge.training.runner import epochs
 from distkge.training.unsaved import fresh_trainer
 
 BASE = {"dim": 6, "epochs": 1, "batch_size": 96, "negatives": 5, "chunk_size": 16}
@@ -27,10 +28,10 @@ def record_all(folder, cases, workers=1, device="cpu"):
 
 def _record_all(folder, cases, device):
     with join(JobOptions(device=device, threads=1)) as group:
-        sockets = group.sockets
+        sockets = group.host
         found = {}
         for name, case in cases.items():
-            group.sockets = None if "gloo" in name else sockets
+            group.host = group.gloo if "gloo" in name else sockets
             found[name] = _record(Dataset(folder), {**BASE, **case}, group)
         return found
 
@@ -45,25 +46,25 @@ def _record(dataset, values, group):
         def snapshot():
             return [look_up(table, np.arange(table.count), group).tolist() for table in tables]
 
-        before, steps, step = snapshot(), [], trainer._step
+        before, steps, step = snapshot(), [], trainer.step
         sums = [torch.zeros(table.count + 1, table.width, dtype=torch.float64) for table in tables]
 
         def recording_step(batch):
-            loss, *found = result = step(batch)
-            steps.append({**_describe(batch, plan.feed.shape), "loss": float(loss)})
+            loss, found = result = step(batch)
+            steps.append({**_describe(batch, plan.sampling.shape), "loss": float(loss)})
             pairs = (batch.entity_rows, batch.entity_ids), (batch.relation_rows, batch.relation_ids)
-            for total, table, parts, (rows, ids) in zip(sums, tables, found, pairs, strict=True):
+            for total, table, parts, (rows, ids) in zip(
+                sums, tables, found.values(), pairs, strict=True
+            ):
                 id_of = torch.full((len(table.values),), -1)
                 id_of[rows.flatten().cpu()] = ids.flatten().long().cpu()
                 for at, gradients in parts:
                     total.index_put_((id_of[at.cpu()],), gradients.double().cpu(), accumulate=True)
             return result
 
-        trainer._step, sent = recording_step, group.bytes_sent
-        for epoch in range(options.epochs):
-            for block in trainer.blocks(epoch):
-                trainer.train(epoch, block)
-            trainer.take_loss()
+        trainer.step, sent = recording_step, group.bytes_sent
+        recording_step.resident_ids = getattr(step, "resident_ids", None)
+        list(epochs(trainer))
         sent = group.bytes_sent - sent
         return {
             "options": asdict(options),
@@ -72,13 +73,13 @@ def _record(dataset, values, group):
             "gradient_sums": [group.sum(total)[:-1].tolist() for total in sums],
             "steps": list(zip(*group.gather(steps), strict=True)),  # by step, then by rank
             "bytes_sent": group.gather(sent),
-            "slots": plan.feed.shape.edges,
+            "slots": plan.sampling.shape.edges,
         }
 
 
 def _describe(batch, shape):
     """The chunks that have real edges: those edges, and the negatives of each side."""
-    relations = batch.relation_ids[: np.prod(shape.relation_ids)].view(shape.relation_ids)
+    relations = batch.ids("relations")
     relations = relations[:, 0, : shape.tiles].repeat_interleave(shape.tile_size, 1).tolist()
     chunks = []
     for (heads, tails), kinds in zip(batch.entity_ids.tolist(), relations, strict=True):

@@ -7,28 +7,28 @@ from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 
 from distkge import __version__
-from distkge.cli import bench, doctor, making, using
+from distkge.cli import bench, doctor, query, train
 from distkge.cli.flags import Parser
-from distkge.console import silenced
-from distkge.errors import Interrupted, TrainingError, UserError
 from distkge.parallel.launch import is_launched
-from distkge.signals import handling
+from distkge.support.console import silenced
+from distkge.support.errors import Interrupted, TrainingError, UserError
+from distkge.support.signals import handling
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = Parser(prog="distkge", description="Train knowledge-graph embeddings, and use them.")
     parser.add_argument("--version", action="version", version=f"distkge {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in making, using, bench, doctor:
+    for module in train, query, bench, doctor:
         module.add_commands(commands)
     _fill_closed_streams()
     try:
         given = {k: v for k, v in vars(parser.parse_args(arguments)).items() if v is not None}
         command, quiet = given.pop("command"), given.pop("quiet")
-        if quiet and command in (making.train, bench.bench):  # whose workers must know too
+        if quiet and command in (train.train, bench.bench):  # whose workers must know too
             given["quiet"] = True
         # A rank that waits for its peers would not get to a handler.
-        unwinds = command is using.export or not is_launched()
+        unwinds = command is query.export or not is_launched()
         with silenced(quiet), handling(_stop) if unwinds else nullcontext():
             command(given)
         sys.stdout.flush()

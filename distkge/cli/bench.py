@@ -5,26 +5,18 @@ from typing import Any
 
 from distkge import api
 from distkge.cli.flags import add_json, command, lines, show
-from distkge.cli.making import add_training, training_options
-from distkge.data.shapes import PRESETS, Shape
-from distkge.errors import UserError
+from distkge.cli.train import add_training, training_options
+from distkge.data.sizes import PRESETS, GraphSize
+from distkge.support.errors import UserError
 
 
 def add_commands(commands: Any) -> None:
     parser = command(commands, "bench", bench)
-    parser.add_argument(
-        "data", metavar="DATA", nargs="?", help="your graph (default: a generated one)"
-    )
-    parser.add_argument(
-        "--preset", choices=list(PRESETS), help="generate this graph's shape (default: fb15k-237)"
-    )
-    for name in Shape._fields:
+    parser.add_argument("data", metavar="DATA", nargs="?", help="(default: a generated graph)")
+    parser.add_argument("--preset", choices=list(PRESETS), help="its size (default: fb15k-237)")
+    for name in GraphSize._fields:
         parser.add_argument(f"--{name}", type=int, metavar="N", help=f"{name} to generate")
-    parser.add_argument(
-        "--out",
-        metavar="DATASET",
-        help="keep the prepared graph here; several nodes need a shared one",
-    )
+    parser.add_argument("--out", metavar="DATASET", help="keep the graph here; nodes must share it")
     add_json(parser)
     add_training(parser)
 
@@ -32,17 +24,16 @@ def add_commands(commands: Any) -> None:
 def bench(values: dict[str, Any]) -> None:
     """Time whole epochs, on a generated graph or on yours, and save no model."""
     data, out, as_json = values.pop("data", None), values.pop("out", None), values.pop("json")
-    sizes = {name: values.pop(name) for name in Shape._fields if name in values}
+    sizes = {name: values.pop(name) for name in GraphSize._fields if name in values}
     if data and (sizes or "preset" in values):
         raise UserError("give DATA or a shape to generate, not both")
     shape = PRESETS[values.pop("preset", "fb15k-237")]._replace(**sizes)
     with tempfile.TemporaryDirectory(prefix="distkge-") as folder:
         result = api.bench(data or shape, out or folder, training_options(values))
     gigabytes = {key: value / 1e9 for key, value in result.items() if "bytes" in key}
+    graph = result["graph"]
     facts = {
-        "graph": ", ".join(
-            f"{result['graph'][key]:,} {key}" for key in ("entities", "relations", "train")
-        ),
+        "graph": "{entities:,} entities, {relations:,} relations, {train:,} train".format(**graph),
         "job": f"{result['workers']} x {result['device']}, {result['threads']} threads each",
         "edges a second": f"{result['edges_per_second']:,.0f}",
         "seconds an epoch": result["seconds_per_epoch"],

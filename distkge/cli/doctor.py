@@ -3,9 +3,9 @@
 from typing import Any
 
 from distkge.cli.flags import add_json, add_options, command, show
-from distkge.declare import build
-from distkge.errors import TrainingError
 from distkge.options import JobOptions
+from distkge.support.declare import build
+from distkge.support.errors import TrainingError
 
 
 def add_commands(commands: Any) -> None:

@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from distkge.console import speaks
-from distkge.declare import flag, kinds
-from distkge.errors import UserError
+from distkge.support.console import speaks
+from distkge.support.declare import flag, kinds
+from distkge.support.errors import UserError
 
 
 class Parser(argparse.ArgumentParser):
@@ -80,7 +80,6 @@ def lines(facts: dict[str, Any], indent: str = "") -> str:
         if isinstance(value, dict):
             found.append(f"{indent}{name}\n{lines(value, indent + '  ')}")
         elif value is not None:
-            found.append(
-                f"{indent}{name:{width}}  {f'{value:.4g}' if isinstance(value, float) else value}"
-            )
+            shown = f"{value:.4g}" if isinstance(value, float) else value
+            found.append(f"{indent}{name:{width}}  {shown}")
     return "\n".join(found)

@@ -1,1 +1,1 @@
-"""From users' triples to prepared datasets, and reading those back."""
+"""Stored datasets, generated graphs, and what can be counted in them."""

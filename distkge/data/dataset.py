@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from distkge.errors import UserError
-from distkge.storage import Location, PathLike, read_manifest
+from distkge.support.errors import UserError
+from distkge.support.storage import Location, PathLike, read_manifest
 
 MANIFEST = "dataset.json"
 SPLITS = ("train", "valid", "test")
@@ -55,9 +55,7 @@ class Dataset:
 
     def cells(self, split: str) -> list[Cell]:
         if split not in self._cells:
-            self._cells[split] = [
-                cell for name in self._files(split) for cell in self._cells_of(name)
-            ]
+            self._cells[split] = [x for name in self._files(split) for x in self._cells_of(name)]
         return self._cells[split]
 
     def read(self, cell: Cell) -> Edges:
@@ -156,8 +154,5 @@ def find_dataset(data: Any) -> Dataset | None:
     if not isinstance(data, str | os.PathLike):
         return None
     folder = Location.of(data)
-    return (
-        Dataset(folder)
-        if not folder.fs.isfile(folder.path) and (folder / MANIFEST).exists()
-        else None
-    )
+    is_dataset = not folder.fs.isfile(folder.path) and (folder / MANIFEST).exists()
+    return Dataset(folder) if is_dataset else None

@@ -6,10 +6,10 @@ from contextlib import AbstractContextManager, nullcontext
 
 from filelock import FileLock, Timeout
 
-from distkge.console import say
 from distkge.data.dataset import MANIFEST, SPLITS, Dataset
-from distkge.errors import UserError
-from distkge.storage import Location, claim
+from distkge.support.console import say
+from distkge.support.errors import UserError
+from distkge.support.storage import Location, claim
 
 
 def make_once(folder: Location, input: Callable[[], str], make: Callable[[], Dataset]) -> Dataset:

@@ -7,16 +7,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from distkge import catalog
 from distkge.data.dataset import Dataset
 from distkge.data.patterns_scan import Links, Sample, Scanner, pair_keys, split_keys
 
-_TRANSX = ("transh", "transr", "transd")
-# The models whose bare formula can express each pattern.
 MODELS = {
-    "symmetry": ("rescal", "distmult", "complex", *_TRANSX, "rotate"),
-    "antisymmetry": ("rescal", "complex", "transe", *_TRANSX, "rotate"),
-    "inversion": ("rescal", "complex", "transe", *_TRANSX, "rotate"),
-    "composition": ("rescal", "transe", *_TRANSX, "rotate"),
+    kind: [k for k, lacks in catalog.MODELS.items() if kind not in lacks]
+    for kind in catalog.PATTERNS
 }
 _RULES = {
     "symmetry": "{0}",

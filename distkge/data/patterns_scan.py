@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distkge.console import progress
 from distkge.data.dataset import Dataset
 from distkge.data.keys import KeySet, expand
+from distkge.support.console import progress
 
 _NO_EDGES = np.empty((0, 3), np.int32)
 

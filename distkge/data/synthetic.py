@@ -11,13 +11,13 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from distkge.console import progress
 from distkge.data.dataset import SPLITS, Dataset, Edges
 from distkge.data.destination import make_once
-from distkge.data.shapes import PRESETS
+from distkge.data.sizes import PRESETS
 from distkge.data.writer import GROUP_EDGES, MAX_ENTITIES, MAX_RELATIONS, DatasetWriter, Grid
-from distkge.errors import UserError
-from distkge.storage import Location, PathLike
+from distkge.support.console import progress
+from distkge.support.errors import UserError
+from distkge.support.storage import Location, PathLike
 
 __all__ = ["PRESETS", "generate"]
 

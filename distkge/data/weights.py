@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from distkge.data.dataset import Dataset
-from distkge.errors import UserError
+from distkge.support.errors import UserError
 
 MOST_SPREAD = 1e5  # of the mean weight over the typical one
 

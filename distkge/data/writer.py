@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from distkge.data.dataset import MANIFEST, SPLITS, Dataset, Edges
-from distkge.storage import Location, write_manifest
+from distkge.support.storage import Location, write_manifest
 
 MAX_ENTITIES = 2**31 - 2
 MAX_RELATIONS = 1_000_000

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from distkge.doctor.compute import Check
-from distkge.errors import TrainingError
 from distkge.parallel.group import CPU, Group
-from distkge.storage import Location, PathLike
+from distkge.support.errors import TrainingError
+from distkge.support.storage import Location, PathLike
 
 FLOATS = 1 << 22  # that each rank sends, to measure bandwidth
 TURNS = 4
@@ -26,16 +26,16 @@ def collective_checks(group: Group) -> Iterator[Check]:
 
 def storage(out: PathLike, group: Group) -> str:
     """Every rank reads what rank 0 wrote, and rank 0 what every rank wrote. Nothing is left."""
-    name = group.first(lambda: f".doctor-{uuid.uuid4().hex}")
-    with group.together():
+    name = group.on_rank_zero(lambda: f".doctor-{uuid.uuid4().hex}")
+    with group.sharing_errors():
         folder = Location.of(out) / name
     try:
-        group.first(lambda: (folder / "0").write(b"0"))
-        with group.together():
+        group.on_rank_zero(lambda: (folder / "0").write(b"0"))
+        with group.sharing_errors():
             if not (folder / "0").exists():
                 raise TrainingError(f"rank {group.rank} does not see what rank 0 wrote in {out}")
             (folder / str(group.rank)).write(b"1")
-        written = group.first(folder.children)
+        written = group.on_rank_zero(folder.children)
     finally:
         if group.rank == 0:
             folder.remove()

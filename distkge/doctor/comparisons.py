@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from distkge.kernels.reference import Comparator, state_width
-from distkge.options import OPTIMIZERS
+from distkge.models.algebra import Comparator
+from distkge.optim import OPTIMIZERS, state_width
 
 FLOAT32, BFLOAT16 = 1e-4, 3e-2  # tolerances, as shares of the largest expected value
 
@@ -85,7 +85,7 @@ def cases() -> Iterator[Case]:
     yield Case("times", "times", pair, normal(groups, m, width))
     yield Case("cubes", "cubes", (operands[0], True), by_query)
     scores = integers(0, 5, m, n).float()
-    yield Case("count_rivals", "count_rivals", (scores, scores[:, 0]))
+    yield Case("count_higher", "count_higher", (scores, scores[:, 0]))
     for optimizer in OPTIMIZERS:
         table, state = normal(m, width), normal(m, state_width(optimizer, width)).abs()
         parts = [(integers(-1, m + 1, 5 * n), normal(5 * n, width, seed=1))]

@@ -3,7 +3,6 @@
 A check returns what it found, or raises an error that says what is wrong.
 """
 
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -15,14 +14,14 @@ from torch import Tensor
 from distkge.data.dataset import Dataset
 from distkge.doctor import comparisons
 from distkge.doctor.comparisons import BFLOAT16, FLOAT32, Case, call, call_reference
-from distkge.errors import TrainingError
 from distkge.inference.ranking import Ranking, summarize
 from distkge.models import ComplEx, Model, RotatE, TransR
 from distkge.options import JobOptions
 from distkge.parallel.group import Group
-from distkge.parallel.rows import look_up
-from distkge.training.bench import train_through
-from distkge.training.unsaved import fresh_trainer
+from distkge.support.errors import TrainingError
+from distkge.tables.reader import look_up
+from distkge.training.runner import epochs
+from distkge.training.unsaved import fresh_trainer, warm_up
 
 Check = tuple[str, Callable[[], str]]
 
@@ -52,10 +51,8 @@ def device_checks(device: torch.device, demo: Dataset) -> Iterator[Check]:
 def train_demo(demo: Dataset, group: Group) -> str:
     """Collective."""
     with fresh_trainer(demo, ComplEx, DEMO, JobOptions(), group) as trainer:
-        trainer.train(0, next(trainer.blocks(0)))  # compiles what is not cached
-        started = time.perf_counter()
-        edges = train_through(trainer, trainer.options.epochs * demo.sizes["train"])
-        rate = edges / (time.perf_counter() - started)
+        warm_up(trainer)
+        rate = np.median([metrics["edges_per_second"] for metrics in epochs(trainer)])
         mrr = summarize(Ranking(demo, demo.triples("valid")).ranks(trainer.scorer))["mrr"]
     if mrr < DEMO_MRR:
         raise TrainingError(f"its MRR is {mrr:.3f}, and should be above {DEMO_MRR}")
@@ -81,7 +78,7 @@ def _steps(demo: Dataset, kind: type[Model], job: dict[str, Any], device: torch.
                 return [look_up(one, np.arange(one.count), trainer.group).cpu() for one in every]
 
             before = tables()
-            train_through(trainer, demo.sizes["train"])
+            list(epochs(trainer))
             return [after - start for after, start in zip(tables(), before, strict=True)]
 
     plain = JobOptions(plain=True, partitions=job.get("partitions"), overlap=False)

@@ -13,16 +13,16 @@ from typing import Any
 import torch
 
 import distkge
-from distkge.console import silenced
-from distkge.data.prepare import prepare
 from distkge.doctor import cluster
 from distkge.doctor.compute import Check, device_checks, train_demo
-from distkge.errors import TrainingError
+from distkge.importing.prepare import prepare
 from distkge.options import JobOptions
 from distkge.parallel.devices import own_card, probe
 from distkge.parallel.group import CPU, Group
 from distkge.parallel.join import join
-from distkge.storage import PathLike
+from distkge.support.console import silenced
+from distkge.support.errors import TrainingError, summary
+from distkge.support.storage import PathLike
 
 LIBRARIES = ("torch", "triton", "numba", "llvmlite", "numpy", "pyarrow", "fsspec")
 Result = dict[str, Any]  # name, ok and detail
@@ -93,7 +93,7 @@ def _on_all_ranks(check: Callable[[], str], group: Group) -> Result:
     try:
         mine = True, check()
     except Exception as error:  # whatever breaks is the finding
-        mine = False, str(error).strip().partition("\n")[0] or type(error).__name__
+        mine = False, summary(error)
     everyone = group.gather(mine)
     failed = [rank for rank, (ok, _) in enumerate(everyone) if not ok]
     where = f" (on rank {', '.join(map(str, failed))})" * (0 < len(failed) < group.size)

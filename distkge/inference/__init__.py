@@ -1,1 +1,1 @@
-"""From a trained model to ranks, predictions, exports and reports."""
+"""Scores a model against all entities, to rank held-out triples or to predict new ones."""

@@ -7,12 +7,12 @@ import numpy as np
 
 from distkge import kernels
 from distkge.data.dataset import Dataset
-from distkge.errors import UserError
-from distkge.inference.limits import by_type
+from distkge.inference.candidates import by_type
 from distkge.inference.popularity import Popularity
 from distkge.inference.ranking import Ranking, summarize
 from distkge.inference.scoring import Scorer
 from distkge.parallel.group import CPU
+from distkge.support.errors import UserError
 
 BREAKDOWNS = ("relation", "side", "kind")
 
@@ -27,11 +27,11 @@ def evaluate(
 ) -> dict[str, Any]:
     for name in set(by) - set(BREAKDOWNS):
         raise UserError(f"--by takes {', '.join(BREAKDOWNS)}; not {name!r}")
-    ranking, barred = Ranking(dataset, triples), by_type(dataset) if typed else None
-    ranks = ranking.ranks(scorer, barred)
-    on_host = kernels.for_device(CPU, scorer.blocks.plain)
+    ranking, mask = Ranking(dataset, triples), by_type(dataset) if typed else None
+    ranks = ranking.ranks(scorer, mask)
+    on_host = kernels.for_device(CPU, scorer.plan.plain)
     popularity = Popularity(dataset, on_host) if baseline or "kind" in by else None
-    popular = ranking.ranks(popularity, barred) if baseline else None  # type: ignore[arg-type]
+    popular = ranking.ranks(popularity, mask) if baseline else None  # type: ignore[arg-type]
 
     def scores(which: Any) -> dict[str, Any]:
         """`which` indexes [sides, triples]."""

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distkge.data.dataset import Dataset
-from distkge.declare import suggestion
-from distkge.errors import UserError
+from distkge.support.declare import suggestion
+from distkge.support.errors import UserError
 
 TEXT = pa.large_string()
 QUALIFIER = "::"  # between type and name, where names are unique only within a type
@@ -72,10 +72,8 @@ class Names:
         ids, matches = np.full(len(wanted.dictionary), -1), np.zeros(len(wanted.dictionary), int)
         bare = ids.copy()
         for start, rows in self._pieces():
-            forms = [(labels(rows, self._dataset), ids)]
-            for column, found in (
-                forms + [(rows["name"], bare)] * self._dataset.manifest["qualified"]
-            ):
+            forms = (labels(rows, self._dataset), ids), (rows["name"], bare)
+            for column, found in forms[: 1 + self._dataset.manifest["qualified"]]:
                 places = pc.index_in(column, wanted.dictionary).fill_null(-1).to_numpy()
                 hits = np.flatnonzero(places >= 0)
                 found[places[hits]] = start + hits

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from distkge.data.answers import both_ways
 from distkge.data.dataset import Dataset
-from distkge.inference.blocks import HOST_BLOCK
+from distkge.inference.plan import HOST_BLOCK
 from distkge.inference.scoring import Visitor
 from distkge.parallel.group import Group
-from distkge.parallel.rows import cut
+from distkge.tables.reader import cut
 
 MERGE_EDGES = 1 << 22
 MANY = 1.5  # answers to a query, on average, from which a side counts as N (Bordes et al., 2013)
@@ -50,9 +50,7 @@ class Popularity:
     def paired(self, directions: np.ndarray, ids: np.ndarray) -> Tensor:
         keys = (directions << 32) + ids
         places = np.searchsorted(self._keys, keys).clip(max=len(self._keys) - 1)
-        return torch.from_numpy(
-            np.where(self._keys[places] == keys, self._counts[places], 0)
-        ).float()
+        return torch.from_numpy(self._counts[places] * (self._keys[places] == keys)).float()
 
     def sweep(self, directions: np.ndarray, visit: Visitor) -> None:
         height, area = HOST_BLOCK

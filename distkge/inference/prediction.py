@@ -5,14 +5,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from distkge.console import progress
 from distkge.data.answers import query_keys
 from distkge.data.dataset import Dataset
-from distkge.errors import TrainingError
-from distkge.inference.ranking import NOT_FINITE, Barred, known_answers, strike
+from distkge.inference.ranking import NOT_FINITE, CandidateMask, filter_known, known_answers
 from distkge.inference.scoring import Scorer, pieces
 from distkge.parallel.group import Group
-from distkge.parallel.rows import Rows, look_up
+from distkge.support.console import progress
+from distkge.support.errors import TrainingError
+from distkge.tables.reader import TableReader, look_up
 
 
 def predict(
@@ -21,7 +21,7 @@ def predict(
     queries: np.ndarray,
     top: int,
     known: bool,
-    barred: Barred | None,
+    mask: CandidateMask | None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Ids and scores [queries, top] for (anchor, direction). Where candidates run out, -inf."""
 
@@ -32,9 +32,9 @@ def predict(
 
         def visit(part: slice, ids: range, scores: Tensor) -> None:
             if answers and places is not None:
-                strike(scores, answers, places[part], ids)
-            if barred:
-                scores.masked_fill_(barred(asked[part], ids).to(scores.device), -torch.inf)
+                filter_known(scores, answers, places[part], ids)
+            if mask:
+                scores.masked_fill_(mask(asked[part], ids).to(scores.device), -torch.inf)
             best.add(part, ids, scores)
             advance(scores.numel())
 
@@ -58,7 +58,9 @@ def score(scorer: Scorer, triples: np.ndarray) -> np.ndarray:
     return scores + np.float32(scorer.model.margin)
 
 
-def neighbors(entities: Rows, one: int, top: int, group: Group) -> tuple[np.ndarray, np.ndarray]:
+def neighbors(
+    entities: TableReader, one: int, top: int, group: Group
+) -> tuple[np.ndarray, np.ndarray]:
     """The ids and cosines of the other entities that are nearest."""
     direction = normalize(look_up(entities, np.array([one]), group))[0]
     best = Best(1, top, group.device)

@@ -6,20 +6,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from distkge.console import progress
 from distkge.data.answers import Answers, both_ways, query_keys, read_answers
 from distkge.data.dataset import SPLITS, Dataset
 from distkge.data.keys import KeySet
-from distkge.errors import TrainingError
 from distkge.inference.scoring import Scorer
 from distkge.options import TrainOptions
 from distkge.store.run import RunFolder
+from distkge.support.console import progress
+from distkge.support.errors import TrainingError
 
-GLANCE_SCORES = 1 << 30
+QUICK_TEST_SCORES = 1 << 30
 NOT_FINITE = "the model gives scores that are not finite; train at a lower --lr"
 
 # For queries (anchor, direction, target) and a range of ids: which candidates take no part.
-Barred = Callable[[np.ndarray, range], Tensor]
+CandidateMask = Callable[[np.ndarray, range], Tensor]
 
 
 def known_answers(dataset: Dataset, queries: np.ndarray) -> Answers:
@@ -35,9 +35,8 @@ def known_answers(dataset: Dataset, queries: np.ndarray) -> Answers:
         return bool(np.searchsorted(anchors, ids.start) < np.searchsorted(anchors, ids.stop))
 
     cells = (cell for split in SPLITS for cell in dataset.cells(split))
-    return read_answers(
-        dataset, (c for c in cells if has_anchor(c.heads) or has_anchor(c.tails)), asked
-    )
+    near = (cell for cell in cells if has_anchor(cell.heads) or has_anchor(cell.tails))
+    return read_answers(dataset, near, asked)
 
 
 class Ranking:
@@ -52,20 +51,20 @@ class Ranking:
         )
         self._filters = [(answers, answers.places(keys)) for answers in filters]
 
-    def ranks(self, scorer: Scorer, barred: Barred | None = None) -> np.ndarray:
+    def ranks(self, scorer: Scorer, mask: CandidateMask | None = None) -> np.ndarray:
         """float64 [2, n]: the rank of each tail, then of each head. Ties take their mean rank."""
         count, held = len(self._queries), sum(map(len, scorer.entities.spans()))
         counts = np.empty((count, 3), np.int64)
         with progress("ranking", count * held, "scores") as advance:
             for indexes in scorer.passes(self._queries[:, 1]):
-                counts[indexes] = self._count(scorer, indexes, barred, advance).cpu().numpy()
+                counts[indexes] = self._count(scorer, indexes, mask, advance).cpu().numpy()
         above, equal, broken = counts.T
         if broken.any():
             raise TrainingError(NOT_FINITE)
         return (1 + above + equal / 2).reshape(2, -1)
 
     def _count(
-        self, scorer: Scorer, indexes: np.ndarray, barred: Barred | None, advance: Callable
+        self, scorer: Scorer, indexes: np.ndarray, mask: CandidateMask | None, advance: Callable
     ) -> Tensor:
         asked = self._queries[indexes]
         queries = scorer.ask(asked[:, 0], asked[:, 1])
@@ -75,10 +74,10 @@ class Ranking:
 
         def visit(part: slice, ids: range, scores: Tensor) -> None:
             for answers, places in self._filters:  # the target is among them
-                strike(scores, answers, places[indexes[part]], ids)
-            if barred:
-                scores.masked_fill_(barred(asked[part], ids).to(scores.device), -torch.inf)
-            counts[part] += scorer.kernels.count_rivals(scores, targets[part])
+                filter_known(scores, answers, places[indexes[part]], ids)
+            if mask:
+                scores.masked_fill_(mask(asked[part], ids).to(scores.device), -torch.inf)
+            counts[part] += scorer.kernels.count_higher(scores, targets[part])
             advance(scores.numel())
 
         scorer.sweep(queries, visit)
@@ -90,7 +89,7 @@ def summarize(ranks: np.ndarray) -> dict[str, float]:
     return {"mrr": float((1 / ranks).mean()), "mean_rank": float(ranks.mean()), **hits}
 
 
-def strike(scores: Tensor, answers: Answers, places: np.ndarray, ids: range) -> None:
+def filter_known(scores: Tensor, answers: Answers, places: np.ndarray, ids: range) -> None:
     """Take the known answers out of a block of scores."""
     rows, columns = answers.within(places, ids)
     scores.view(-1)[torch.from_numpy(rows * len(ids) + columns)] = -torch.inf
@@ -113,9 +112,9 @@ def triples_to_rank(run: RunFolder, split: str, limit: int | None = None) -> tup
     return np.concatenate(kept), left_out
 
 
-def glance_limit(options: TrainOptions, dataset: Dataset) -> int:
+def quick_test_size(options: TrainOptions, dataset: Dataset) -> int:
     """The most test triples that `train` and `report` rank; the rest is left to `eval`."""
-    return max(options.valid_triples, GLANCE_SCORES // dataset.entities)
+    return max(options.valid_triples, QUICK_TEST_SCORES // dataset.entities)
 
 
 def as_records(triples: np.ndarray) -> np.ndarray:

@@ -15,14 +15,14 @@ import torch
 from torch import Tensor
 
 from distkge import kernels
-from distkge.ahead import ahead
-from distkge.inference.blocks import TILE, Blocks
+from distkge.inference.plan import TILE, ScoringPlan
 from distkge.models import Model
 from distkge.options import JobOptions
 from distkge.parallel.budget import budget, overhead, workspaces
 from distkge.parallel.group import Group
-from distkge.parallel.rows import Rows, cut, look_up
 from distkge.store.run import RunFolder
+from distkge.support.ahead import ahead
+from distkge.tables.reader import TableReader, cut, look_up
 
 # Takes a block: which of a pass's queries, the ids of the candidates, and their scores.
 Visitor = Callable[[slice, range, Tensor], None]
@@ -39,11 +39,16 @@ class Scorer:
     """Its scores leave out `model.margin`, which changes no rank. All workers call it together."""
 
     def __init__(
-        self, blocks: Blocks, reciprocal: bool, entities: Rows, relations: Rows, group: Group
+        self,
+        plan: ScoringPlan,
+        reciprocal: bool,
+        entities: TableReader,
+        relations: TableReader,
+        group: Group,
     ) -> None:
-        self.blocks, self.model, self.entities, self.group = blocks, blocks.model, entities, group
-        self.kernels = kernels.for_device(group.device, blocks.plain)
-        self.passes = blocks.passes
+        self.plan, self.model, self.entities, self.group = plan, plan.model, entities, group
+        self.kernels = kernels.for_device(group.device, plan.plain)
+        self.passes = plan.passes
         self._reciprocal, self._relations = reciprocal, relations
 
     @classmethod
@@ -55,8 +60,8 @@ class Scorer:
             room, sizes = budget(job.memory, group) - overhead(group), workspaces(group.device)
             workspace = next((size for size in sizes if size < 0.9 * room), sizes[-1])
         tables = run.rows("entities", group), run.rows("relations", group)
-        blocks = Blocks(model, group.device, job.plain, workspace)
-        return cls(blocks, run.options.reciprocal, *tables, group)
+        plan = ScoringPlan(model, group.device, job.plain, workspace)
+        return cls(plan, run.options.reciprocal, *tables, group)
 
     def ask(self, anchors: np.ndarray, directions: np.ndarray) -> Queries:
         """The queries of one of the `passes`.
@@ -97,7 +102,7 @@ class Scorer:
 
     def sweep(self, queries: Queries, visit: Visitor) -> None:
         """Score the queries against this worker's entities, a block at a time."""
-        height, step = self.blocks.shape(max(len(run) for run, _ in queries.views))
+        height, step = self.plan.shape(max(len(run) for run, _ in queries.views))
         score = partial(self.kernels.exact_scores, comparator=self.model.comparator)
         for span, piece in pieces(self.entities):
             for ids, rows in zip(cut(span, step), piece.split(step), strict=True):
@@ -114,7 +119,7 @@ class Scorer:
         return self.model.transform(rows.double(), relation.double()).float()
 
 
-def pieces(rows: Rows) -> Iterator[tuple[range, Tensor]]:
+def pieces(rows: TableReader) -> Iterator[tuple[range, Tensor]]:
     """This worker's spans of a table, read ahead."""
     spans = rows.spans()
     with ThreadPoolExecutor(2) as pool:

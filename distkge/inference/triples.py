@@ -6,14 +6,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from distkge.data.options import ImportOptions
-from distkge.data.readers import read
-from distkge.data.readers.rows import TEXT, TRIPLE, TYPE_MARK
-from distkge.data.readers.tables import InMemory
-from distkge.data.sources import find_parts
-from distkge.data.tally import Tally
-from distkge.errors import UserError
+from distkge.importing.options import ImportOptions
+from distkge.importing.readers import read
+from distkge.importing.readers.rows import TEXT, TRIPLE, TYPE_MARK
+from distkge.importing.readers.tables import InMemory
+from distkge.importing.sources import find_parts
+from distkge.importing.tally import Tally
 from distkge.inference.names import QUALIFIER, Names
+from distkge.support.errors import UserError
 
 
 def read_triples(source: Any, options: ImportOptions) -> list[pa.Array]:
@@ -26,13 +26,10 @@ def read_triples(source: Any, options: ImportOptions) -> list[pa.Array]:
         if isinstance(parts[0], InMemory):
             return [pa.array([], TEXT)] * len(TRIPLE)
         raise UserError(f"{parts[0].name} has no triples")
-    columns = [column.combine_chunks() for column in pa.Table.from_batches(batches).columns]
-    if options.type_columns:
-        for side in (0, 2):
-            columns[side] = pc.replace_substring(
-                columns[side], TYPE_MARK, QUALIFIER, max_replacements=1
-            )
-    return columns
+    names = [column.combine_chunks() for column in pa.Table.from_batches(batches).columns]
+    for side in (0, 2) if options.type_columns else ():
+        names[side] = pc.replace_substring(names[side], TYPE_MARK, QUALIFIER, max_replacements=1)
+    return names
 
 
 def triple_ids(columns: list[pa.Array], names: Names, required: bool) -> np.ndarray:

@@ -1,37 +1,21 @@
 """The plain-torch twin of each kernel. These are the specification, and the `--plain` path.
 
-Queries are [groups, m, width] and candidates [groups, n, width]. A complex vector holds its real
-half, then its imaginary half.
+Queries are [groups, m, width] and candidates [groups, n, width].
 """
-
-from enum import StrEnum
 
 import torch
 from torch import Tensor
 
-MASKED = -1e30  # the score of a masked negative: finite, so that no gradient turns into NaN
+from distkge.models.algebra import Comparator
+from distkge.models.algebra import times as times
+from distkge.models.losses import MASKED
+from distkge.optim import ADAGRAD_EPSILON, ADAM_BETAS, ADAM_EPSILON
+
 TINY = 1e-30  # under every square root, for a zero gradient at zero distance
-ADAGRAD_EPSILON = 1e-10
-ADAM_EPSILON = 1e-8
-ADAM_BETAS = (0.9, 0.999)
 
-Parts = list[tuple[Tensor, Tensor]]  # int32 rows [n] with their gradients [n, width], in pieces
-
-
-class Comparator(StrEnum):
-    """How a query meets a candidate: by a dot product, or by one of three distances."""
-
-    DOT = "dot"
-    L1 = "l1"
-    L2 = "l2"
-    MODULI = "moduli"  # the sum of the moduli of a complex difference
-
-
-def times(a: Tensor, b: Tensor, conjugate: bool = False) -> Tensor:
-    """The complex product a * b, or a * conj(b), of each component."""
-    (a_re, a_im), (b_re, b_im) = a.chunk(2, -1), b.chunk(2, -1)
-    b_im = -b_im if conjugate else b_im
-    return torch.cat([a_re * b_re - a_im * b_im, a_re * b_im + a_im * b_re], -1)
+SparseGradient = list[
+    tuple[Tensor, Tensor]
+]  # int32 rows [n] with their gradients [n, width], in pieces
 
 
 def paired(queries: Tensor, candidates: Tensor, comparator: Comparator) -> Tensor:
@@ -95,18 +79,13 @@ def exact_scores(queries: Tensor, candidates: Tensor, comparator: Comparator) ->
     return torch.cat([-pairwise(part, right, comparator).to(queries.dtype) for part in parts], 1)
 
 
-def count_rivals(scores: Tensor, targets: Tensor) -> Tensor:
+def count_higher(scores: Tensor, targets: Tensor) -> Tensor:
     """int64 [m, 3]: in each row of [m, n], the scores above its target, equal to it, and NaN."""
     tests = scores > targets[:, None], scores == targets[:, None], scores.isnan()
     return torch.stack([test.sum(-1) for test in tests], -1)
 
 
-def state_width(optimizer: str, width: int) -> int:
-    """The floats of optimizer state in a row. Adam keeps its two moments side by side."""
-    return {"sgd": 0, "row-adagrad": 1, "adagrad": width, "adam": 2 * width}[optimizer]
-
-
-def joined(parts: Parts) -> tuple[Tensor, Tensor]:
+def joined(parts: SparseGradient) -> tuple[Tensor, Tensor]:
     if len(parts) == 1:
         return parts[0]
     rows, gradients = zip(*parts, strict=True)
@@ -114,12 +93,7 @@ def joined(parts: Parts) -> tuple[Tensor, Tensor]:
 
 
 def update_rows(
-    optimizer: str,
-    table: Tensor,
-    state: Tensor,
-    parts: Parts,
-    rate: float,
-    slots: Tensor,
+    optimizer: str, table: Tensor, state: Tensor, parts: SparseGradient, rate: float, slots: Tensor
 ) -> None:
     """Sum the gradients of each row, then step in place. Rows outside the table are skipped.
 
@@ -136,7 +110,7 @@ def update_rows(
         square = square.lerp(step.square(), 1 - ADAM_BETAS[1])
         state[rows] = torch.cat([mean, square], -1)
         step = mean / (square.sqrt() + ADAM_EPSILON)
-    elif optimizer != "sgd":
+    elif optimizer in ("adagrad", "row-adagrad"):
         squares = step.square()
         state[rows] += squares if optimizer == "adagrad" else squares.mean(-1, keepdim=True)
         step = step / (state[rows].sqrt() + ADAGRAD_EPSILON)

@@ -1,6 +1,6 @@
 """Models and losses, in plain torch. Subclass `Model` or `Translation` to add a model."""
 
-from distkge.kernels.reference import Comparator
+from distkge.models.algebra import Comparator
 from distkge.models.base import Model
 from distkge.models.bilinear import RESCAL, ComplEx, DistMult
 from distkge.models.distance import RotatE, TransD, TransE, TransH, Translation, TransR

@@ -7,8 +7,8 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from distkge.errors import UserError
-from distkge.kernels.reference import Comparator, times
+from distkge.models.algebra import Comparator, times
+from distkge.support.errors import UserError
 
 
 class Model:
@@ -25,7 +25,10 @@ class Model:
     has_matrices: ClassVar[bool] = False  # relations are too wide to gather for each edge
     has_halves: ClassVar[bool] = False  # an entity's row is two vectors, so dim must be even
     is_complex: ClassVar[bool] = False
-    regularizes_relations: ClassVar[bool] = True
+    has_angles: ClassVar[bool] = False  # relations are angles, which no penalty or dropout touches
+    default_dims: ClassVar[tuple[int, int] | None] = None  # usually; and with edges to spare
+    relation_lr_share: ClassVar[float] = 1.0  # of the entities' rate, by default
+    sgd_lr_share: ClassVar[float] = 1.0
 
     def __init__(self, dim: int, distance: str | None = None, margin: float = 0.0) -> None:
         name = type(self).__name__

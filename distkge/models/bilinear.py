@@ -21,6 +21,7 @@ class ComplEx(Model):
 
     formula = "real(sum(h * r * conj(t)))"
     has_halves = is_complex = True
+    default_dims = (200, 400)
 
     def query(self, head: Tensor, relation: Tensor) -> Tensor:
         return self.times(head, relation)
@@ -38,6 +39,7 @@ class RESCAL(Model):
     formula = "h @ R @ t"
     relation_layout = "R, dim x dim, row by row"
     has_matrices = True
+    relation_lr_share = 0.25  # matrices are touchy
 
     @property
     def relation_width(self) -> int:

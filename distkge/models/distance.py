@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from distkge.kernels.reference import Comparator
+from distkge.models.algebra import Comparator
 from distkge.models.base import Model
 
 
@@ -55,6 +55,7 @@ class TransR(Translation):
     formula = "margin - distance(M @ h + r, M @ t), M = I + D / dim"
     relation_layout = "r, then D, dim x dim, row by row"
     has_matrices = True
+    default_dims = (64, 64)  # each candidate is multiplied by a matrix
 
     @property
     def relation_width(self) -> int:
@@ -78,6 +79,8 @@ class TransD(Translation):
     )
     relation_layout = "r, then r_p"
     has_halves = True
+    default_dims = (400, 400)
+    sgd_lr_share = 0.5
 
     def transform(self, entity: Tensor, relation: Tensor) -> Tensor:
         vector, projection = entity.chunk(2, -1)
@@ -95,8 +98,7 @@ class RotatE(Model):
     comparators = (Comparator.MODULI, Comparator.L2)
     formula = "margin - distance(h * exp(i * theta), t)"
     relation_layout = "theta, dim / 2 angles in radians"
-    has_halves = is_complex = True
-    regularizes_relations = False
+    has_halves = is_complex = has_angles = True
 
     @property
     def relation_width(self) -> int:

@@ -6,8 +6,9 @@ from typing import Protocol
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from distkge.kernels.reference import MASKED
 from distkge.options import TrainOptions
+
+MASKED = -1e30  # the score of a masked negative: finite, so that no gradient turns into NaN
 
 
 class Negatives(Protocol):

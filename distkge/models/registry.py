@@ -6,10 +6,11 @@ import runpy
 import torch
 
 from distkge import models
-from distkge.declare import suggestion
-from distkge.errors import UserError
+from distkge.catalog import MODELS
 from distkge.models.base import Model
-from distkge.options import MODELS, TrainOptions
+from distkge.options import TrainOptions
+from distkge.support.declare import suggestion
+from distkge.support.errors import UserError
 
 BUILT_IN: dict[str, type[Model]] = {
     name.lower(): getattr(models, name) for name in models.__all__ if name.lower() in MODELS
@@ -25,7 +26,7 @@ def find_model(model: str | type[Model]) -> type[Model]:
             return BUILT_IN[model.lower()]
         path, _, name = model.rpartition(":")
         if not path:
-            hint = suggestion(model.lower(), MODELS) or f"; take one of {', '.join(MODELS)}"
+            hint = suggestion(model.lower(), list(MODELS)) or f"; take one of {', '.join(MODELS)}"
             raise UserError(f"there is no model {model!r}{hint} (your own is FILE.py:CLASS)")
         if not os.path.isfile(path):
             raise UserError(f"--model {model}: there is no file {path}")

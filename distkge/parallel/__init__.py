@@ -1,1 +1,1 @@
-"""Workers, the bucket schedule, partitioned tables and the parameter server."""
+"""The ranks of a job: starting and joining them, their collectives, and their schedule."""

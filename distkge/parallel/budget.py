@@ -3,9 +3,9 @@
 import torch
 from tqdm import tqdm
 
-from distkge.declare import parse_size
-from distkge.machine import free_memory
 from distkge.parallel.group import Group
+from distkge.support.declare import parse_size
+from distkge.support.machine import free_memory
 
 USABLE = 0.9  # of the free memory, by default: the rest allows for the allocator's gaps
 HOST_OVERHEAD = 600_000_000  # Python, torch and numba
@@ -37,7 +37,7 @@ def sharing(group: Group) -> int:
 def overhead(group: Group) -> int:
     if group.device.type == "cpu":
         return HOST_OVERHEAD
-    return CARD_OVERHEAD + NCCL_OVERHEAD * group.has_nccl
+    return CARD_OVERHEAD + NCCL_OVERHEAD * bool(group.nccl)
 
 
 def workspaces(device: torch.device) -> tuple[int, ...]:

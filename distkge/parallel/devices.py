@@ -7,11 +7,11 @@ from functools import cache
 import torch
 
 from distkge import kernels
-from distkge.console import say
-from distkge.errors import UserError
-from distkge.jit import is_forked
 from distkge.options import JobOptions
 from distkge.parallel.group import CPU
+from distkge.support.console import say_once
+from distkge.support.errors import UserError, summary
+from distkge.support.jit import is_forked
 
 OLDEST_FOR_TRITON = (7, 0)  # for older cards its compiler may end the process
 
@@ -47,7 +47,7 @@ def pick_device(choice: str, plain: bool = False, local_rank: int = 0) -> torch.
     if fault := probe(device, plain):
         if choice == "cuda":
             raise UserError(f"--device cuda: {fault}")
-        _say_once(f"using the CPU, because {fault}")
+        say_once(f"using the CPU, because {fault}")
         return CPU
     return device
 
@@ -64,17 +64,17 @@ def probe(device: torch.device, plain: bool) -> str | None:
         if scores.sum().item() != 10:
             return f"torch adds wrongly on {device}"
     except Exception as error:  # the kind depends on the driver and on torch's build
-        return f"torch cannot run on {device} ({_summary(error)}); install a build for this card"
+        return f"torch cannot run on {device} ({summary(error)}); install a build for this card"
     if plain:
         return None
     try:
         if (found := torch.cuda.get_device_capability(device)) < OLDEST_FOR_TRITON:
             raise RuntimeError("Triton does not support sm_{}{}".format(*found))
-        counts = kernels.for_device(device).count_rivals(scores, scores[:, 1])
+        counts = kernels.for_device(device).count_higher(scores, scores[:, 1])
         if counts.tolist() != [[2, 1, 0]]:
             raise RuntimeError("a kernel gave a wrong result")
     except Exception as error:  # Triton's are as various
-        return f"our kernels cannot run on {device} ({_summary(error)}); --plain does without them"
+        return f"our kernels cannot run on {device} ({summary(error)}); --plain does without them"
     return None
 
 
@@ -103,10 +103,3 @@ def tf32() -> Iterator[None]:
         torch.set_float32_matmul_precision(older)
         for switch, before in zip(switches, newer, strict=True):
             switch.fp32_precision = before
-
-
-def _summary(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0] or type(error).__name__
-
-
-_say_once = cache(say)

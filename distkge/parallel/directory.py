@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distkge.parallel.schedule import Layout, Round, rounds
+from distkge.parallel.schedule import Partitioning, Round, rounds
 
 # The columns of `Directory.entries`. A partition shows LENGTH rows, from row BASE of its OWNER's
 # table. They are its ids from START + SKIP on, wrapping around at START + SIZE.
@@ -17,48 +17,46 @@ class Directory:
     entries: np.ndarray  # int64 [partitions, 6]
 
     @classmethod
-    def of(cls, layout: Layout, round_: Round, skips: np.ndarray) -> "Directory":
+    def of(cls, layout: Partitioning, round_: Round, skips: np.ndarray) -> "Directory":
         """A parked partition shows a run of ids from its skip on; one on its way shows none."""
         entries = cls.fixed(layout, round_.holdings).entries
-        if layout.visitors:
+        if layout.sample:
             parked = np.delete(round_.holdings, round_.pair, axis=1)
             entries[round_.holdings[:, round_.pair], BASE] = 0, layout.capacity
-            entries[parked, BASE] = 2 * layout.capacity + layout.visitors * np.arange(
-                parked.shape[1]
-            )
+            entries[parked, BASE] = 2 * layout.capacity + layout.sample * np.arange(parked.shape[1])
             entries[parked, SKIP] = skips[parked] % entries[parked, SIZE].clip(min=1)
-            entries[parked, LENGTH] = entries[parked, SIZE].clip(max=layout.visitors)
+            entries[parked, LENGTH] = entries[parked, SIZE].clip(max=layout.sample)
         entries[round_.holdings[round_.moving], LENGTH] = 0
         return cls(entries)
 
     @classmethod
-    def fixed(cls, layout: Layout, holdings: np.ndarray) -> "Directory":
+    def fixed(cls, layout: Partitioning, holdings: np.ndarray) -> "Directory":
         """Every partition whole, on its owner's device."""
         entries = np.zeros((layout.partitions, 6), np.int64)
         bounds = layout.count * np.arange(layout.partitions + 1) // layout.partitions
         entries[:, START] = bounds[:-1]
         entries[:, SIZE] = entries[:, LENGTH] = np.diff(bounds)
         entries[holdings, OWNER] = np.arange(layout.workers)[:, None]
-        entries[holdings, BASE] = layout.capacity * np.arange(layout.places)
+        entries[holdings, BASE] = layout.capacity * np.arange(layout.per_worker)
         return cls(entries)
 
 
 @dataclass(frozen=True)
-class Visit:
-    """A part of a round, in which the parked partitions show the same rows."""
+class Subround:
+    """A part of a round, in which the samples of the parked partitions stay the same."""
 
     round: Round
     directory: Directory
 
 
-def visits(layout: Layout, seed: int, epoch: int, in_a_round: int) -> Iterator[Visit]:
-    """Runs start at random, which keeps the draw uniform, and then sweep through their partitions.
+def subrounds(layout: Partitioning, seed: int, epoch: int, in_a_round: int) -> Iterator[Subround]:
+    """An epoch's subrounds. A sample starts at random, which keeps the draw uniform.
 
-    Each row so visits at even intervals, which is more accurate than a new random start each time.
+    It then sweeps through its partition, which is more accurate than a new random start each time.
     """
     skips = np.random.default_rng([seed, epoch, 0, 1]).integers(1 << 62, size=layout.partitions)
     for round_ in rounds(layout, seed, epoch):
         for _ in range(in_a_round):
             directory = Directory.of(layout, round_, skips)
             skips += directory.entries[:, LENGTH]
-            yield Visit(round_, directory)
+            yield Subround(round_, directory)

@@ -3,58 +3,52 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from distkge.errors import EXPECTED, decode, encode
-from distkge.parallel.sockets import Sockets
+from distkge.parallel.transport import Backend, Transport, Wait
+from distkge.support.errors import EXPECTED, decode, encode
 
 T = TypeVar("T")
 CPU = torch.device("cpu")
 FEW = 1024  # values, that are cheaper to send to everyone than to reduce
 
 
+@dataclass
 class Group:
-    """Every rank must make the same calls, in the same order, from one thread.
+    """A collective is a call that every rank must make, in the same order and from one thread."""
 
-    Host tensors travel over gloo, and device tensors over NCCL. Ranks that share a GPU have no
-    NCCL, so their tensors go through the host.
-    """
-
-    def __init__(
-        self,
-        device: torch.device = CPU,
-        rank: int = 0,
-        size: int = 1,
-        local_size: int = 1,
-        gloo: Any = None,
-        nccl: Any = None,
-        patient: Any = None,
-    ) -> None:
-        self.device, self.rank, self.size = device, rank, size
-        self.local_size = local_size  # the ranks on this machine
-        self.bytes_sent = 0  # by `exchange`, to other ranks
-        self.sockets: Sockets | None = None  # in place of gloo, within one machine
-        self._gloo, self._nccl = gloo, nccl
-        self._patient = patient  # a gloo group that does not time out, to wait for long work
-        self._under_way = 0  # exchanges over gloo
+    device: torch.device = CPU
+    rank: int = 0
+    nodes: tuple[int, ...] = (0,)  # for each rank, the first rank on its machine
+    gloo: Backend | None = None
+    nccl: Backend | None = None  # only if every rank has a card of its own
+    host: Transport | None = None  # what exchanges host tensors: gloo, or something faster
+    patient: Any = None  # a gloo group that does not time out, to wait for long work
+    bytes_sent: int = 0  # by `exchange`, to other ranks
 
     @property
-    def has_nccl(self) -> bool:
-        return self._nccl is not None
+    def size(self) -> int:
+        return len(self.nodes)
+
+    @property
+    def local_size(self) -> int:
+        """The ranks on this machine."""
+        return self.nodes.count(self.nodes[self.rank])
 
     def close(self) -> None:
         """End gloo's threads: one that frees a tensor while Python exits aborts the process.
 
         Ending them waits for their work, so an error in the middle of an exchange leaves them.
         """
-        if not self._under_way:
-            for backend in self._gloo, self._patient:
-                dist.destroy_process_group(backend)
-            self._gloo = self._patient = None
+        if self.gloo and not self.gloo.under_way:
+            for group in self.gloo.group, self.patient:
+                dist.destroy_process_group(group)
+            self.gloo.group = self.gloo = self.host = self.patient = None
 
     def share(self, count: int) -> range:
         """This rank's even share of range(count)."""
@@ -68,35 +62,29 @@ class Group:
 
     def exchange(
         self, sent: Tensor, sent_rows: Sequence[int], received: Tensor, received_rows: Sequence[int]
-    ) -> Callable[[], None]:
-        """Start sending each rank its count of rows. Call the result to wait for the arrivals."""
-        if self._gloo is None:
+    ) -> Wait:
+        """Start sending each rank its count of rows. Call the result to wait for the arrivals.
+
+        Without NCCL, a card's tensors go through the host.
+        """
+        if self.host is None:
             received.copy_(sent)
             return lambda: None
         if len(sent):
             self.bytes_sent += sent.nbytes // len(sent) * (len(sent) - sent_rows[self.rank])
-        backend, device = self._route(sent)
-        sent = sent.to(device).contiguous()
-        landing = received if received.device == device else torch.empty_like(received, device=CPU)
-        threaded = backend is self._gloo and not self.sockets
-        self._under_way += threaded
-        if self.sockets and backend is self._gloo:
-            finish = self.sockets.exchange(sent, list(sent_rows), landing, list(received_rows))
-        else:
-            work: Any = dist.all_to_all_single(
-                landing, sent, list(received_rows), list(sent_rows), group=backend, async_op=True
-            )
-            finish = work.wait
+        transport = self.nccl if sent.is_cuda and self.nccl else self.host
+        sent = (sent if transport is self.nccl else sent.cpu()).contiguous()
+        landing = received if received.device == sent.device else sent.new_empty(received.shape)
+        finish = transport.exchange(sent, [*sent_rows], landing, [*received_rows])
 
         def wait() -> None:
             finish()
-            self._under_way -= threaded
             if landing is not received:
                 received.copy_(landing)
 
         return wait
 
-    def transpose(self, rows: Tensor) -> Tensor:
+    def all_to_all(self, rows: Tensor) -> Tensor:
         """Send rows[i] to rank i. Row i of the result comes from rank i."""
         received, ones = rows.new_empty(rows.shape), [1] * self.size
         self.exchange(rows, ones, received, ones)()
@@ -104,44 +92,39 @@ class Group:
 
     def gather(self, value: Any) -> list[Any]:
         """Every rank's JSON value. It waits for as long as the others are alive."""
-        if self._gloo is None:
+        if self.gloo is None:
             return [value]
-        dist.barrier(self._patient)
+        dist.barrier(self.patient)
         text = json.dumps(value).encode()
         mine = torch.frombuffer(bytearray(text.ljust(self.max(len(text)))), dtype=torch.uint8)
         texts = [torch.empty_like(mine) for _ in range(self.size)]
-        dist.all_gather(texts, mine, group=self._gloo)
+        dist.all_gather(texts, mine, group=self.gloo.group)
         return [json.loads(text.numpy().tobytes()) for text in texts]
 
     @contextmanager
-    def together(self) -> Iterator[None]:
+    def sharing_errors(self) -> Iterator[None]:
         """Run work that has no collectives. If it fails on one rank, it fails on all."""
         try:
             yield
         except EXPECTED as error:
             self.gather(encode(error))
             raise
-        for failure in self.gather(None):
-            if failure:
-                raise decode(*failure)
+        for failure in filter(None, self.gather(None)):
+            raise decode(*failure)
 
-    def first(self, work: Callable[[], T]) -> T:
+    def on_rank_zero(self, work: Callable[[], T]) -> T:
         """Run work on rank 0 alone, and give every rank its JSON result or its error."""
-        with self.together():
+        with self.sharing_errors():
             result = work() if self.rank == 0 else None
         return self.gather(result)[0]
 
     def _reduce(self, values: Tensor, operation: Any) -> Tensor:
-        if self._gloo is None:
+        if self.gloo is None:
             return values
-        if self.sockets and values.is_cpu and values.numel() <= FEW:
-            everyone = self.transpose(values.expand(self.size, *values.shape))
+        if self.host is not self.gloo and values.is_cpu and values.numel() <= FEW:
+            everyone = self.all_to_all(values.expand(self.size, *values.shape))
             return everyone.sum(0) if operation == dist.ReduceOp.SUM else everyone.amax(0)
-        backend, device = self._route(values)
-        result = values.to(device, copy=True)
-        dist.all_reduce(result, operation, group=backend)
+        backend = self.nccl if values.is_cuda and self.nccl else self.gloo
+        result = values.to(values.device if backend is self.nccl else CPU, copy=True)
+        dist.all_reduce(result, operation, group=backend.group)
         return result.to(values.device)
-
-    def _route(self, values: Tensor) -> tuple[Any, torch.device]:
-        direct = values.is_cuda and self._nccl is not None
-        return (self._nccl, values.device) if direct else (self._gloo, CPU)

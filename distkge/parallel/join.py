@@ -15,14 +15,15 @@ import psutil
 import torch
 import torch.distributed as dist
 
-from distkge.errors import UserError
-from distkge.machine import cores
 from distkge.options import JobOptions
 from distkge.parallel.devices import working_on
 from distkge.parallel.group import Group
 from distkge.parallel.launch import STORE_FILE, is_launched
 from distkge.parallel.sockets import Sockets, connect
+from distkge.parallel.transport import Backend
 from distkge.parallel.watch import Watch
+from distkge.support.errors import UserError
+from distkge.support.machine import cores
 
 MOST_THREADS = 16  # by default: a step has too little work for more
 STEP_TIMEOUT = timedelta(minutes=30)  # for a peer that is alive but stuck
@@ -37,16 +38,22 @@ def join(job: JobOptions) -> Iterator[Group]:
             yield group
         return
     rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    store, host = _fresh_store(rank, size), socket.gethostname()
-    store.set(f"host/{rank}", host)
-    hosts = [store.get(f"host/{peer}").decode() for peer in range(size)]
-    local_rank = int(os.environ.get("LOCAL_RANK", hosts[:rank].count(host)))
-    local_size = int(os.environ.get("LOCAL_WORLD_SIZE", hosts.count(host)))
+    store = _fresh_store(rank, size)
+    hosts = _from_all(store, "host", socket.gethostname(), rank, size)
+    # A launcher numbers a node's ranks in a row. It knows better than host names, which may repeat.
+    first = rank - int(os.environ.get("LOCAL_RANK", rank - hosts.index(hosts[rank])))
+    nodes = tuple(_from_all(store, "node", first, rank, size))
     with (
-        working_on(job, _threads(job, local_size), local_rank) as device,
-        _connect(store, device, rank, hosts, local_size, job) as group,
+        working_on(job, _threads(job, nodes.count(first)), nodes[:rank].count(first)) as device,
+        _connect(store, Group(device, rank, nodes), hosts, job) as group,
     ):
         yield group
+
+
+def _from_all(store: Any, key: str, mine: Any, rank: int, size: int) -> list[Any]:
+    """Every rank's JSON value, before there is a group to gather it."""
+    store.set(f"{key}/{rank}", json.dumps(mine))
+    return [json.loads(store.get(f"{key}/{peer}")) for peer in range(size)]
 
 
 @contextmanager
@@ -68,46 +75,33 @@ def _threads(job: JobOptions, local_size: int) -> int:
 
 
 @contextmanager
-def _connect(
-    store: Any, device: torch.device, rank: int, hosts: list[str], local_size: int, job: JobOptions
-) -> Iterator[Group]:
-    size = len(hosts)
+def _connect(store: Any, group: Group, hosts: list[str], job: JobOptions) -> Iterator[Group]:
+    """Give the group its transports, and watch the other ranks until the exit."""
+    device, rank, size = group.device, group.rank, group.size
     card = str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else None
-    store.set(f"card/{rank}", json.dumps(card))
-    cards = [json.loads(store.get(f"card/{peer}")) for peer in range(size)]
+    cards = _from_all(store, "card", card, rank, size)
     if any(cards) and not all(cards):
-        raise UserError(
-            f"rank {cards.index(None)} has no usable GPU, and others do; see distkge doctor"
-        )
+        raise UserError(f"rank {cards.index(None)} has no usable GPU; see distkge doctor")
     ours = not dist.is_initialized()  # a user's script may have a process group already
     with ExitStack() as last, Watch(store.clone(), rank, hosts, job.peer_timeout):
         if ours:
-            dist.init_process_group(
-                "gloo", store=store, rank=rank, world_size=size, timeout=STEP_TIMEOUT
-            )
-        distinct = card is not None and len(set(cards)) == size  # NCCL refuses a shared GPU
-        nccl = dist.new_group(backend="nccl", timeout=STEP_TIMEOUT) if distinct else None
-        group = Group(
-            device,
-            rank,
-            size,
-            local_size,
-            gloo=dist.new_group(backend="gloo", timeout=STEP_TIMEOUT),
-            nccl=nccl,
-            patient=dist.new_group(backend="gloo", timeout=timedelta(days=20)),
-        )
+            dist.init_process_group("gloo", None, STEP_TIMEOUT, size, rank, store)
+        if card and len(set(cards)) == size:  # NCCL refuses a shared GPU
+            group.nccl = Backend(dist.new_group(backend="nccl", timeout=STEP_TIMEOUT))
+        group.host = group.gloo = Backend(dist.new_group(backend="gloo", timeout=STEP_TIMEOUT))
+        group.patient = dist.new_group(backend="gloo", timeout=timedelta(days=20))
         last.callback(group.close)
         with _sockets(group):
             yield group
             group.gather(None)  # no rank leaves while another still needs it
-    if ours or nccl:  # not after an error, when NCCL could wait for its peers
-        dist.destroy_process_group(None if ours else nccl)
+    if ours or group.nccl:  # not after an error, when NCCL could wait for its peers
+        dist.destroy_process_group(group.nccl.group if group.nccl and not ours else None)
 
 
 @contextmanager
 def _sockets(group: Group) -> Iterator[None]:
     # Only a launcher knows that ranks with one host name also share their files.
-    if set(group.gather(os.environ.get("LOCAL_WORLD_SIZE"))) != {str(group.size)}:
+    if not all(group.gather(group.local_size == group.size and "LOCAL_RANK" in os.environ)):
         yield
         return
     parent = "/tmp" if len(tempfile.gettempdir()) > 60 else None  # a socket's path must be short
@@ -115,8 +109,8 @@ def _sockets(group: Group) -> Iterator[None]:
         links = connect(group.gather(mine)[0], group.rank, group.size, lambda: group.gather(None))
         group.gather(None)
     spin = group.size * torch.get_num_threads() <= cores()
-    group.sockets = Sockets(group.rank, links, spin, STEP_TIMEOUT.total_seconds())
-    with closing(group.sockets):
+    group.host = sockets = Sockets(group.rank, links, spin, STEP_TIMEOUT.total_seconds())
+    with closing(sockets):
         yield
 
 

@@ -15,8 +15,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from distkge.errors import EXPECTED, Interrupted, TrainingError, decode, encode
-from distkge.signals import STOPPING, handling
+from distkge.support.errors import EXPECTED, Interrupted, TrainingError, decode, encode
+from distkge.support.signals import STOPPING, handling
 
 STORE_FILE = "DISTKGE_STORE"
 PARTING_SECONDS = 5  # for the others to end by themselves once one has failed

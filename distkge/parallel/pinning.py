@@ -1,12 +1,13 @@
 """Page-locks host memory, which a card copies faster. Where that is refused, work goes on."""
 
 from contextlib import suppress
-from functools import cache
 
 import torch
 from torch import Tensor
 
-from distkge.console import say
+from distkge.support.console import say_once
+
+REFUSED = "host memory cannot be locked here, so copies to the GPU are slower (see ulimit -l)"
 
 
 def pinned(values: Tensor, device: torch.device) -> Tensor:
@@ -15,7 +16,7 @@ def pinned(values: Tensor, device: torch.device) -> Tensor:
         with torch.cuda.device(device):  # a new thread starts on the first GPU
             return values.pin_memory()
     except RuntimeError:
-        _say_refused()
+        say_once(REFUSED)
         return values
 
 
@@ -25,14 +26,9 @@ def pin_in_place(values: Tensor) -> bool:
         return True
     with suppress(RuntimeError):  # CUDA keeps the error for the next launch to report
         torch.ones(1, device="cuda")
-    _say_refused()
+    say_once(REFUSED)
     return False
 
 
 def unpin(values: Tensor) -> None:
     torch.cuda.check_error(int(torch.cuda.cudart().cudaHostUnregister(values.data_ptr())))
-
-
-@cache
-def _say_refused() -> None:
-    say("host memory cannot be locked here, so copies to the GPU are slower (see ulimit -l)")

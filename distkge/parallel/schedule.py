@@ -16,19 +16,19 @@ Bucket = tuple[range, range]  # the edges with a head in the first range and a t
 
 
 @dataclass(frozen=True)
-class Layout:
+class Partitioning:
     """How a table's ids are cut into partitions, and how many a worker has on its device."""
 
     count: int
     workers: int
-    places: int  # the partitions of a worker
-    visitors: int = 0  # rows that each parked partition lends as negatives; 0 parks nothing
+    per_worker: int  # the partitions of a worker
+    sample: int = 0  # rows of each parked partition on the device, as negatives; 0 parks nothing
     overlap: bool = False  # whether partitions move while others train
     staged: bool = False  # whether rows come from the parking, and go to it, while others train
 
     @property
     def partitions(self) -> int:
-        return self.workers * self.places
+        return self.workers * self.per_worker
 
     @property
     def capacity(self) -> int:
@@ -38,21 +38,21 @@ class Layout:
     @property
     def slots(self) -> int:
         """The partitions on a worker's device."""
-        return 2 if self.visitors else self.places
+        return 2 if self.sample else self.per_worker
 
     @property
     def rows(self) -> int:
         """The writable rows on a worker's device."""
-        return self.slots * self.capacity + (self.places - self.slots) * self.visitors
+        return self.slots * self.capacity + (self.per_worker - self.slots) * self.sample
 
     @property
     def staging(self) -> int:
-        """The further rows on a worker's device: room for a partition and the visitors."""
+        """The further rows on a worker's device: room for a partition and the samples."""
         return self.rows - self.capacity if self.staged else 0
 
     @property
     def rounds(self) -> int:
-        return self.places * (self.partitions - 1) // 2
+        return self.per_worker * (self.partitions - 1) // 2
 
     def ids(self, partition: int) -> range:
         start, stop = (self.count * (int(partition) + i) // self.partitions for i in (0, 1))
@@ -63,7 +63,7 @@ class Layout:
 
     def home(self) -> np.ndarray:
         """[workers, places]: holdings in id order."""
-        return np.arange(self.partitions).reshape(self.workers, self.places)
+        return np.arange(self.partitions).reshape(self.workers, self.per_worker)
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Round:
     def partitions(self, worker: int) -> list[int]:
         return self.holdings[worker, self.pair].tolist()
 
-    def buckets(self, worker: int, layout: Layout) -> list[Bucket]:
+    def buckets(self, worker: int, layout: Partitioning) -> list[Bucket]:
         """The two buckets between the pair, and a strip of each one's own bucket."""
         a, b = map(layout.ids, self.partitions(worker))
         buckets, meetings = [(a, b), (b, a)], layout.partitions - 1
@@ -86,14 +86,12 @@ class Round:
         return buckets
 
 
-def rounds(layout: Layout, seed: int, epoch: int) -> Iterator[Round]:
+def rounds(layout: Partitioning, seed: int, epoch: int) -> Iterator[Round]:
     random = np.random.default_rng([seed, epoch])
-    size = layout.places // 2
+    size = layout.per_worker // 2
     order = random.permutation if layout.workers > 1 else np.arange  # one worker moves nothing
     sets = order(layout.partitions).reshape(-1, size)
-    matches = [
-        sets[held].reshape(layout.workers, -1) for held in _tournament(layout.workers, random)
-    ]
+    matches = [sets[x].reshape(layout.workers, -1) for x in _tournament(layout.workers, random)]
     met = np.zeros(layout.partitions, int)
     holdings, pair = matches[0], (0, size)
     for index, match in enumerate(matches):

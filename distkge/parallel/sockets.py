@@ -1,4 +1,4 @@
-"""An all-to-all over Unix sockets, for ranks that are all on one machine.
+"""A transport over Unix sockets, for ranks that are all on one machine.
 
 gloo hands each message to threads of its own. With every core busy training, they wait about a
 millisecond to be scheduled, which is longer than the message takes. Here the caller does the work.

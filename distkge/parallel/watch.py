@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from distkge.errors import TrainingError
+from distkge.support.errors import TrainingError
 
 BEAT = 0.5  # seconds
 GRACE = 3.0  # after a broken connection, a peer that is silent this long is the dead one

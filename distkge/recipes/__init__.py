@@ -4,9 +4,9 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from distkge.declare import suggestion
-from distkge.errors import UserError
-from distkge.storage import Location, PathLike
+from distkge.support.declare import suggestion
+from distkge.support.errors import UserError
+from distkge.support.storage import Location, PathLike
 
 _FILE = Path(__file__).with_name("recipes.toml")
 

@@ -1,40 +1,69 @@
 """Lays a window's tiles out as batches of one fixed shape."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from distkge.jit import kernel
 from distkge.sampling.counter import below, bits
-from distkge.sampling.shape import Shape
+from distkge.sampling.shape import BatchShape
+from distkge.support.jit import kernel
 
 
 @dataclass(frozen=True)
 class Batch:
-    """A step's inputs; or a block's, with a leading axis of steps. Padding has id -1."""
+    """A step's inputs; or a block's, with a leading axis of steps. Padding has id -1.
 
+    Side 0 asks for tails, so its anchors are the heads; side 1 is the reverse. An id is the
+    graph's, and a row is where this worker's table has it in the step. `views` names the parts.
+    """
+
+    shape: BatchShape
     entity_ids: Tensor  # int32 [chunks, 2, edges + negatives]
     entity_rows: Tensor  # the same, as rows of this worker's table
-    relation_ids: Tensor  # int32: `Shape.relation_ids`, flattened; then all relations, if used
+    relation_ids: Tensor  # int32: `BatchShape.relation_ids`, flattened; then all relations, if used
     relation_rows: Tensor
     weights: Tensor  # float32 [chunks, edges]; 0 for padding
     known: Tensor | None = None  # bool [chunks, 2, edges, negatives]: true edges, to be masked
     log_weights: Tensor | None = None  # float32 [chunks, 2, negatives], unless drawn uniformly
 
+    def views(self, of_rows: bool = False) -> dict[str, tuple[str, Tensor]]:
+        """The ids, or the rows, of each kind of input in a step, with the name of their table."""
+        entities = self.entity_rows if of_rows else self.entity_ids
+        relations = self.relation_rows if of_rows else self.relation_ids
+        edges, of_tiles = self.shape.chunk_size, math.prod(self.shape.relation_ids)
+        return {
+            "anchors": ("entities", entities[:, :, :edges]),
+            "negatives": ("entities", entities[:, :, edges:]),
+            "relations": ("relations", relations[:of_tiles].view(self.shape.relation_ids)),
+            "all_relations": ("relations", relations[of_tiles:]),
+        }
+
+    def ids(self, name: str) -> Tensor:
+        return self.views()[name][1]
+
+    def chunks(self, part: range) -> "Batch":
+        """Some of a step's chunks. A batch with all relations is never cut."""
+        if len(part) == (total := self.shape.chunks):
+            return self
+        cut = self.map(lambda x: x[part.start * len(x) // total : part.stop * len(x) // total])
+        return replace(cut, shape=replace(self.shape, chunks=len(part)))
+
     def tensors(self) -> dict[str, Tensor]:
-        return {name: value for name, value in vars(self).items() if value is not None}
+        return {name: value for name, value in vars(self).items() if torch.is_tensor(value)}
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
+        return Batch(self.shape, **{name: change(value) for name, value in self.tensors().items()})
 
     def __getitem__(self, step: int) -> "Batch":
-        return Batch(**{name: value[step] for name, value in self.tensors().items()})
-
-    def to(self, device: torch.device) -> "Batch":
-        return Batch(**{k: v.to(device, non_blocking=True) for k, v in self.tensors().items()})
+        return self.map(lambda values: values[step])
 
 
 def lay_out(
-    tiles: np.ndarray, steps: range, total: int, shape: Shape, key: int
+    tiles: np.ndarray, steps: range, total: int, shape: BatchShape, key: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Entity ids, relation ids and weights for some of the `total` steps that share the tiles.
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numba import uint64
 
-from distkge.jit import inline
+from distkge.support.jit import inline
 
 
 def new_key(random: np.random.Generator) -> int:

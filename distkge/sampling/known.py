@@ -6,16 +6,16 @@ import numpy as np
 
 from distkge.data.answers import Answers, both_ways, query_keys, read_answers
 from distkge.data.dataset import Dataset
-from distkge.jit import kernel
-from distkge.parallel.rows import overlap
-from distkge.parallel.schedule import Layout
+from distkge.parallel.schedule import Partitioning
+from distkge.support.jit import kernel
+from distkge.tables.reader import overlap
 
 BYTES_PER_EDGE = 48  # of an index, at most
 KEPT_BYTES = 1 << 28  # beyond this, an index is built again each time its partition arrives
 SIEVE = 1 << 14
 
 
-def index_bytes(edges: int, layout: Layout) -> int:
+def index_bytes(edges: int, layout: Partitioning) -> int:
     """The most memory that a worker's indexes take, with one being built."""
     whole = edges * BYTES_PER_EDGE
     return (
@@ -26,7 +26,7 @@ def index_bytes(edges: int, layout: Layout) -> int:
 
 
 class KnownEdges:
-    def __init__(self, dataset: Dataset, layout: Layout) -> None:
+    def __init__(self, dataset: Dataset, layout: Partitioning) -> None:
         self._dataset, self._layout = dataset, layout
         small = dataset.sizes["train"] * BYTES_PER_EDGE <= KEPT_BYTES
         self.index = lru_cache(None if small else 3)(self._build)

@@ -3,14 +3,14 @@
 import numpy as np
 
 from distkge.data.dataset import Dataset
-from distkge.jit import kernel
 from distkge.parallel.directory import LENGTH, SIZE, SKIP, START, Directory
 from distkge.sampling.counter import below, bits, fraction
+from distkge.support.jit import kernel
 
 UNIFORM = np.empty(0)
 
 
-class Negatives:
+class NegativeSampler:
     def __init__(self, dataset: Dataset, by_degree: float, pool: int | None) -> None:
         self._pool = pool or 0
         self._cumulative = UNIFORM  # the chances of the entities below each id

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from distkge.jit import kernel
 from distkge.parallel.directory import BASE, OWNER, SIZE, SKIP, START, Directory
-from distkge.parallel.server import Requests
+from distkge.support.jit import kernel
+from distkge.tables.server import Requests
 
 
 def route(

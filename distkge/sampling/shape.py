@@ -6,7 +6,7 @@ from distkge.options import TrainOptions
 
 
 @dataclass(frozen=True)
-class Shape:
+class BatchShape:
     """A batch is chunks that share negatives, and a chunk is tiles that share a relation."""
 
     chunks: int
@@ -20,7 +20,7 @@ class Shape:
     with_all_relations: bool  # for relation prediction
 
     @classmethod
-    def of(cls, options: TrainOptions, relations: int, workers: int) -> "Shape":
+    def of(cls, options: TrainOptions, relations: int, workers: int) -> "BatchShape":
         edges = -(-options.batch_size // workers)
         tile_size = min(options.tile_size, edges)
         capacity = -(-edges // tile_size)

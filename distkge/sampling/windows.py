@@ -6,9 +6,9 @@ from functools import lru_cache
 import numpy as np
 
 from distkge.data.dataset import Cell, Dataset
-from distkge.jit import kernel
 from distkge.parallel.schedule import Bucket
 from distkge.sampling.counter import below, new_key
+from distkge.support.jit import kernel
 
 CACHED_EDGES = 1 << 21  # a graph this small is decoded once
 LEAST_PIECES = 16  # in a window, so that windows come out even and well mixed
@@ -16,7 +16,7 @@ NO_WEIGHTS = np.empty(0, np.float32)
 
 
 @dataclass(frozen=True)
-class Piece:
+class CellSlice:
     """Every `stride`th edge of a cell from the `phase`th on, if it lies in the bucket."""
 
     cell: Cell
@@ -36,7 +36,7 @@ class Windows:
 
     def deal(
         self, buckets: list[Bucket], count: int, random: np.random.Generator
-    ) -> list[list[Piece]]:
+    ) -> list[list[CellSlice]]:
         """Deal the buckets' cells at random into `count` windows of about equal size."""
         found, sizes = [], []
         for bucket in buckets:
@@ -50,14 +50,14 @@ class Windows:
         order = random.permutation(len(found) * stride)
         shuffled = np.array(sizes)[order // stride]
         middles = (shuffled.cumsum() - shuffled / 2) / shuffled.sum()
-        windows: list[list[Piece]] = [[] for _ in range(count)]
+        windows: list[list[CellSlice]] = [[] for _ in range(count)]
         for index, middle in zip(order.tolist(), middles, strict=True):
             cell, bucket = found[index // stride]
-            piece = Piece(cell, bucket, stride, index % stride)
+            piece = CellSlice(cell, bucket, stride, index % stride)
             windows[min(count - 1, int(middle * count))].append(piece)
         return windows
 
-    def load(self, pieces: list[Piece], random: np.random.Generator) -> np.ndarray:
+    def load(self, pieces: list[CellSlice], random: np.random.Generator) -> np.ndarray:
         """int32 [n, 4], shuffled: head, relation, tail, and the bits of a float32 weight."""
         room = sum(len(range(p.phase, p.cell.size, p.stride)) for p in pieces)
         edges, count = np.empty((room + 1, 4), np.int32), 0
@@ -92,9 +92,7 @@ def _select(triples: np.ndarray, weights: np.ndarray, limits: tuple, out: np.nda
         head, tail = triples[i, 0], triples[i, 2]
         out[count, 0], out[count, 1], out[count, 2] = head, triples[i, 1], tail
         out_weights[count, 3] = weights[i] if len(weights) else 1
-        count += (
-            (head_start <= head) & (head < head_stop) & (tail_start <= tail) & (tail < tail_stop)
-        )
+        count += (head_start <= head < head_stop) & (tail_start <= tail < tail_stop)
     return count
 
 

@@ -4,8 +4,8 @@ import os
 from typing import Any
 
 from distkge.data.dataset import Dataset
-from distkge.options import ADJUSTABLE
-from distkge.storage import Location
+from distkge.options import ADJUSTABLE, TrainOptions
+from distkge.support.storage import Location
 
 
 def run_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
@@ -28,22 +28,20 @@ def checkpoint(manifest: dict[str, Any], options: dict[str, Any]) -> dict[str, A
     }
 
 
-def was_trained_on(
-    dataset: Dataset, checkpoint: dict[str, Any], directions: int, manifest: Location
-) -> bool:
+def was_trained_on(dataset: Dataset, saved: dict, options: TrainOptions, run: Location) -> bool:
     """Format 1 names no dataset, and hard-linked it to a source that may have been overwritten.
 
     That shows in the counts, or in a linked file that is newer than the run's manifest.
     """
-    tables = (checkpoint["best"] or checkpoint["latest"])["tables"]
+    tables = (saved["best"] or saved["latest"])["tables"]
     counts = [tables[name]["shards"][-1]["stop"] for name in ("entities", "relations")]
-    expected = [dataset.entities, directions * dataset.relations]
-    for line in checkpoint["latest"]["progress"]["metrics"][:1] if checkpoint["latest"] else ():
+    expected = [dataset.entities, (1 + options.reciprocal) * dataset.relations]
+    for line in saved["latest"]["progress"]["metrics"][:1] if saved["latest"] else ():
         counts.append(round(line["edges_per_second"] * line["seconds"]))
         expected.append(dataset.sizes["train"])
-    if counts != expected or not manifest.is_local:
+    if counts != expected or not run.is_local:
         return counts == expected
     files = (dataset.folder / name for name in dataset.manifest["files"])
     linked = (os.stat(file.path) for file in files if file.exists())
-    written = os.stat(manifest.path).st_mtime_ns
+    written = os.stat((run / "run.json").path).st_mtime_ns
     return not any(facts.st_nlink > 1 and facts.st_mtime_ns > written for facts in linked)

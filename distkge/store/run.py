@@ -10,14 +10,14 @@ import numpy as np
 import safetensors.numpy
 
 from distkge.data.dataset import Dataset
-from distkge.errors import UserError
 from distkge.options import TrainOptions
-from distkge.storage import Location, PathLike, read_manifest
 from distkge.store import migration
+from distkge.support.errors import UserError
+from distkge.support.storage import Location, PathLike, read_manifest
 
 if TYPE_CHECKING:
     from distkge.parallel.group import Group
-    from distkge.store.shards import SavedRows
+    from distkge.store.shards import SavedTable
 
 MANIFEST = "run.json"
 CHECKPOINT = "checkpoint.json"
@@ -39,13 +39,9 @@ class RunFolder:
     def dataset(self) -> Dataset:
         """It is refused unless it is the one that the snapshots were trained on."""
         dataset, saved = Dataset(self.folder / DATASET), self.checkpoint
-        if "dataset" in saved:
-            is_right = saved["dataset"] == dataset.fingerprint
-        else:
-            facts = saved, 1 + self.options.reciprocal, self.folder / MANIFEST
-            is_right = not (saved["best"] or saved["latest"]) or migration.was_trained_on(
-                dataset, *facts
-            )
+        is_right = saved.get("dataset", dataset.fingerprint) == dataset.fingerprint
+        if saved.get("format") == 1:
+            is_right = migration.was_trained_on(dataset, saved, self.options, self.folder)
         if not is_right:
             raise UserError(
                 f"{dataset.folder} has been overwritten since the run was trained; put a copy of"
@@ -75,12 +71,12 @@ class RunFolder:
             raise UserError(f"{self.folder} has no saved model yet; run its train command again")
         return snapshot
 
-    def rows(self, table: str, group: "Group | None" = None) -> "SavedRows":
+    def rows(self, table: str, group: "Group | None" = None) -> "SavedTable":
         """The model's `entities` or `relations`."""
         from distkge.parallel.group import Group  # `info` should not wait for torch
-        from distkge.store.shards import SavedRows
+        from distkge.store.shards import SavedTable
 
-        return SavedRows(self.folder, self.snapshot["tables"][table], group or Group())
+        return SavedTable(self.folder, self.snapshot["tables"][table], group or Group())
 
     @cached_property
     def warm(self) -> dict[str, np.ndarray]:

@@ -8,10 +8,10 @@ import torch
 import xxhash
 from torch import Tensor
 
-from distkge.errors import TrainingError, UserError
 from distkge.parallel.group import Group
-from distkge.parallel.rows import overlap
-from distkge.storage import Location
+from distkge.support.errors import TrainingError, UserError
+from distkge.support.storage import Location
+from distkge.tables.reader import overlap
 
 Shard = dict[str, Any]  # file, start, stop, bytes and xxh3, as a manifest lists them
 
@@ -36,8 +36,8 @@ def write_shard(run: Location, folder: str, name: str, span: range, values: Tens
     }
 
 
-class SavedRows:
-    """Reads any range of a saved table. As `Rows`, it gives each worker a share of the shards."""
+class SavedTable:
+    """Reads any range of a saved table. Its `spans` are this worker's share of the shards."""
 
     def __init__(self, run: Location, table: dict[str, Any], group: Group) -> None:
         self._run, self._shards, self._group = run, table["shards"], group

@@ -2,25 +2,24 @@
 
 import time
 from collections.abc import Mapping
-from contextlib import closing
 from dataclasses import asdict
 from typing import Any
 
 import torch
 
-from distkge.console import progress, say
 from distkge.data.dataset import Dataset, find_dataset
-from distkge.data.options import ImportOptions
-from distkge.data.prepare import open_or_prepare
 from distkge.data.synthetic import generate
-from distkge.errors import UserError
-from distkge.machine import peak_memory
+from distkge.importing.options import ImportOptions
+from distkge.importing.prepare import open_or_prepare
 from distkge.models import Model
 from distkge.options import JobOptions
 from distkge.parallel.group import Group
-from distkge.storage import PathLike
-from distkge.training.trainer import Trainer
-from distkge.training.unsaved import fresh_trainer
+from distkge.support.console import say
+from distkge.support.errors import UserError
+from distkge.support.machine import peak_memory
+from distkge.support.storage import PathLike
+from distkge.training.runner import epochs
+from distkge.training.unsaved import fresh_trainer, warm_up
 
 PHASES = ("reading", "sampling", "compute", "exchange", "waiting")
 
@@ -33,8 +32,8 @@ def bring_graph(data: Any, folder: PathLike, importing: ImportOptions, group: Gr
             return str(generate(folder, *data).folder)
         return str(open_or_prepare(data, folder, importing).folder)
 
-    path = group.first(make)
-    with group.together():
+    path = group.on_rank_zero(make)
+    with group.sharing_errors():
         if not (dataset := find_dataset(path)):
             raise UserError(f"rank {group.rank} does not see {path}; give --out a shared folder")
     return dataset
@@ -48,12 +47,9 @@ def measure(
     with fresh_trainer(dataset, kind, {"epochs": 1, **given}, job, group) as trainer:
         options, plan = trainer.options, trainer.plan
         say(f"plan: {plan.describe()}")
-        with closing(trainer.blocks(0)) as blocks:  # the first block compiles the kernels
-            trainer.train(0, next(blocks))
-        trainer.take_loss()
-        trainer.stopwatch.take()
-        ready, sent, updates = time.perf_counter(), group.bytes_sent, trainer.updates
-        edges = train_through(trainer, options.epochs * dataset.sizes["train"])
+        warm_up(trainer)
+        ready, sent, updates = time.perf_counter(), group.bytes_sent, trainer.progress.updates
+        edges = dataset.sizes["train"] * len(list(epochs(trainer)))
         seconds = time.perf_counter() - ready
         phases = trainer.stopwatch.take()
     mine = {
@@ -73,22 +69,9 @@ def measure(
         "workers": group.size,
         "threads": torch.get_num_threads(),
         "device": group.device.type,
-        "partitions": plan.feed.entities.partitions,
-        "padding": 1 - edges / ((trainer.updates - updates) * plan.feed.shape.edges * group.size),
+        "partitions": plan.layout.partitions,
+        "padding": 1
+        - edges / ((trainer.progress.updates - updates) * plan.sampling.shape.edges * group.size),
         "graph": dataset.info(),
         "options": asdict(options),
     }
-
-
-def train_through(trainer: Trainer, total: int) -> int:
-    """Train every epoch, and return the edges."""
-    edges = 0
-    with progress("training", total, "edges") as advance:
-        for epoch in range(trainer.options.epochs):
-            with closing(trainer.blocks(epoch)) as blocks:
-                for block in blocks:
-                    count = trainer.train(epoch, block)
-                    edges += count
-                    advance(count)
-    trainer.take_loss()  # waits for the device
-    return edges

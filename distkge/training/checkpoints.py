@@ -3,41 +3,46 @@
 import re
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-from distkge.ahead import ahead
-from distkge.console import progress
-from distkge.parallel.group import Group
-from distkge.parallel.table import STATE, VALUES, Table
-from distkge.storage import Location, write_manifest
 from distkge.store.run import CHECKPOINT, SNAPSHOTS, RunFolder
 from distkge.store.shards import write_shard
+from distkge.support.ahead import ahead
+from distkge.support.console import progress
+from distkge.support.storage import Location, write_manifest
+from distkge.tables.table import STATE, VALUES, Table
+from distkge.training.trainer import Trainer
 
 Snapshot = dict[str, Any]
 
 
 class Checkpoints:
-    """Its methods are collective, and need settled tables."""
+    """Its methods are collective, and may follow only the trainer's `take_loss`."""
 
-    def __init__(self, run: RunFolder, tables: dict[str, Table], group: Group) -> None:
-        self._folder: Location = run.folder
-        self._tables, self._group = tables, group
+    def __init__(self, run: RunFolder, trainer: Trainer) -> None:
+        self._folder, self._trainer = run.folder, trainer
+        self._tables, self._group = trainer.tables, trainer.group
         self.latest: Snapshot | None = run.checkpoint["latest"]
         self.best: Snapshot | None = run.checkpoint["best"]
         self._dataset = run.dataset.fingerprint
 
-    def save_best(self, epoch: int, valid_mrr: float) -> None:
-        self.best = {**self._write([VALUES]), "epoch": epoch, "valid_mrr": valid_mrr}
-        self._publish()
+    def save_best(self, valid_mrr: float) -> None:
+        with self._trainer.stopwatch("saving"):
+            self.best = {**self._write([VALUES]), "valid_mrr": valid_mrr}
+            self._publish()
 
-    def save_latest(self, progress: dict[str, Any]) -> None:
-        facts = {"epoch": progress["epoch"], "progress": progress}
-        self.latest = {**self._write([VALUES, STATE]), **facts}
-        self._publish()
+    def save_latest(self) -> None:
+        with self._trainer.stopwatch("saving"):
+            self.latest = {
+                **self._write([VALUES, STATE]),
+                "progress": asdict(self._trainer.progress),
+            }
+            self._publish()
 
     def _write(self, parts: list[int]) -> Snapshot:
-        folder = f"{SNAPSHOTS}/{self._group.first(lambda: uuid.uuid4().hex[:12])}"
+        folder = f"{SNAPSHOTS}/{self._group.on_rank_zero(lambda: uuid.uuid4().hex[:12])}"
         wanted = {
             name + ".state" * part: (table, part)
             for name, table in self._tables.items()
@@ -45,7 +50,7 @@ class Checkpoints:
             if table.widths[part]
         }
         try:
-            with self._group.together():
+            with self._group.sharing_errors():
                 mine = {name: self._shards(folder, name, *what) for name, what in wanted.items()}
         except BaseException:  # a full disk gets its space back
             if self._group.rank == 0:
@@ -55,8 +60,8 @@ class Checkpoints:
         for name, (table, part) in wanted.items():
             shards = sorted((s for rank in written for s in rank[name]), key=lambda s: s["start"])
             tables[name] = {"width": table.widths[part], "shards": shards}
-        partitions = self._tables["entities"].layout.partitions
-        return {"folder": folder, "partitions": partitions, "tables": tables}
+        partitions, epoch = self._trainer.plan.layout.partitions, self._trainer.progress.epoch
+        return {"folder": folder, "partitions": partitions, "tables": tables, "epoch": epoch}
 
     def _shards(self, folder: str, name: str, table: Table, part: int) -> list[dict[str, Any]]:
         spans, shards = table.spans(), []
@@ -76,7 +81,7 @@ class Checkpoints:
             write_manifest(self._folder / CHECKPOINT, "checkpoint", manifest)
             clear_snapshots(self._folder, manifest)
 
-        self._group.first(publish)
+        self._group.on_rank_zero(publish)
 
 
 def clear_snapshots(run: Location, checkpoint: dict[str, Any]) -> None:

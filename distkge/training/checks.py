@@ -1,9 +1,9 @@
 """Refuses options that make no sense together, with the reason."""
 
-from distkge.console import say
-from distkge.errors import UserError
 from distkge.models import Model
 from distkge.options import TrainOptions
+from distkge.support.console import say
+from distkge.support.errors import UserError
 
 
 def check(options: TrainOptions, model: Model) -> None:

@@ -4,8 +4,8 @@ import io
 import time
 from typing import Any
 
-from distkge.errors import UserError
-from distkge.storage import Location
+from distkge.support.errors import UserError
+from distkge.support.storage import Location
 
 CURVES = ("loss", "valid_mrr", "edges_per_second")
 

@@ -12,12 +12,12 @@ import numpy as np
 
 from distkge.data.dataset import Dataset
 from distkge.data.weights import mean_weight
-from distkge.declare import build
-from distkge.models import RESCAL, Comparator, ComplEx, Model, RotatE, TransD, TransR
+from distkge.models import Comparator, Model
 from distkge.models.registry import model_name
+from distkge.optim import OPTIMIZERS
 from distkge.options import TrainOptions
+from distkge.support.declare import build
 
-DIMS = {TransR: 64, TransD: 400}  # a matrix for each candidate; two vectors in a row
 STEPS = 6000  # of a run, within the limits on epochs
 MOST_MASKED_EDGES = 5_000_000  # beyond this, a negative is seldom a known edge
 VALIDATION_SHARE = 0.15  # of training's arithmetic
@@ -48,11 +48,10 @@ def _sizes(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> dict[
     negatives = _power_of_two(2.3 * dataset.entities**0.5, 128, 1024)
     if values["loss"] != "softmax":
         negatives //= 2
-    usual = 128 if kind.has_matrices else 200
-    if kind is ComplEx and dataset.sizes["train"] >= 50_000 and dataset.entities <= 100_000:
-        usual = 400  # there are edges enough to gain from it, and the table stays small
+    dims = kind.default_dims or ((128, 128) if kind.has_matrices else (200, 200))
     return {
-        "dim": next((dim for one, dim in DIMS.items() if issubclass(kind, one)), usual),
+        # The larger needs edges enough to gain from it, and a table that stays small.
+        "dim": dims[dataset.sizes["train"] >= 50_000 and dataset.entities <= 100_000],
         "reciprocal": True,
         "negatives": 32 if kind.defines("transform") else negatives,  # each tile transforms them
         "batch_size": _power_of_two(2 * dataset.sizes["train"] ** 0.5, 128, 65_536),
@@ -125,12 +124,11 @@ def _rates(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> dict[
     if optimizer == "sgd":
         usual, ratio = _sgd_rate(values, kind, dataset)
     elif kind.comparators[0] == Comparator.DOT:
-        usual, ratio = {"adagrad": 0.3, "row-adagrad": 0.4, "adam": 0.005}[optimizer], 1
+        usual, ratio = OPTIMIZERS[optimizer].dot_lr, 1
     else:  # the step goes with the size of the values
-        usual, ratio = scale * {"adagrad": 1, "row-adagrad": 2, "adam": 0.1}[optimizer], 1
+        usual, ratio = scale * OPTIMIZERS[optimizer].distance_lr, 1
     lr = values.get("lr", _rounded(usual))
-    # Angles are near 1, and matrices touchy.
-    ratio *= 0.4 / scale if issubclass(kind, RotatE) else 0.25 if issubclass(kind, RESCAL) else 1
+    ratio *= 0.4 / scale if kind.has_angles else kind.relation_lr_share  # angles are near 1
     relation_lr = lr if ratio == 1 else _rounded(lr * ratio)
     return {"lr": lr, "relation_lr": relation_lr, "lr_decay": "linear"}
 
@@ -157,7 +155,7 @@ def _sgd_rate(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> tu
     if values["loss"] == "margin":  # a sum over the negatives
         step /= dataset.entities if values["negatives"] == "all" else values["negatives"]
     if kind.has_matrices or kind.defines("transform"):  # more factors, which feed each other
-        step /= 4 if issubclass(kind, TransD) else 2
+        step *= kind.sgd_lr_share / 2
     return step / entity, 2 * entity / relation
 
 

@@ -5,43 +5,41 @@ from contextlib import ExitStack
 from dataclasses import asdict
 from typing import Any
 
-from distkge.console import say
+import torch
+
 from distkge.data.dataset import find_dataset
-from distkge.declare import flag
-from distkge.errors import UserError
-from distkge.inference.ranking import Ranking, glance_limit, summarize, triples_to_rank
+from distkge.inference.ranking import Ranking, quick_test_size, summarize, triples_to_rank
 from distkge.inference.scoring import Scorer
 from distkge.models import Model
 from distkge.models.registry import build_model, find_model, model_name
-from distkge.options import TrainOptions
+from distkge.options import JobOptions, TrainOptions
 from distkge.parallel.group import Group
 from distkge.parallel.join import join
 from distkge.store.run import CHECKPOINT, MANIFEST, RunFolder, pinned
+from distkge.support.console import say
+from distkge.support.declare import flag
+from distkge.support.errors import Interrupted, UserError
+from distkge.support.signals import handling
 from distkge.training import initial, warm
-from distkge.training.loop import Loop
-from distkge.training.plan import Plan, make_plan
+from distkge.training.checkpoints import Checkpoints
+from distkge.training.listeners import Log, Saving, Validation
 from distkge.training.progress import Progress
+from distkge.training.runner import epochs
 from distkge.training.setup import Request, owning, set_up
 from distkge.training.trainer import Trainer
 
-LOCAL_OPTIONS = (
-    "workers",
-    "threads",
-    "memory",
-    "scratch",
-    "device",
-    "quiet",
-)  # these may differ by node
+# These may differ by node.
+LOCAL_OPTIONS = ("workers", "threads", "memory", "scratch", "device", "quiet")
 
 
 def run_job(request: Request) -> None:
     with join(request.job) as group, ExitStack() as stack:
         _check_agreement(request, group)
-        with group.together():
+        with group.sharing_errors():
             kind = request.kind or _stored_kind(request)
-        group.first(lambda: stack.enter_context(owning(request.out)))
-        token = group.first(lambda: set_up(request, kind))
-        with group.together():
+        group.on_rank_zero(lambda: stack.enter_context(owning(request.out)))
+        token = group.on_rank_zero(lambda: set_up(request, kind))
+        with group.sharing_errors():
             run = _open(request, token, group)
         latest = run.checkpoint["latest"]
         progress = Progress(**latest["progress"]) if latest else Progress()
@@ -50,7 +48,11 @@ def run_job(request: Request) -> None:
             say(f"{run.folder} is finished, after {progress.epoch} epochs")
             return
         model = build_model(kind, run.options)
-        workspace = _train(run, model, progress, request, group).workspace
+        with Trainer(run.dataset, model, run.options, request.job, group, progress) as trainer:
+            _load(run, trainer)
+            _train(run, trainer, request.job)
+        workspace = trainer.plan.workspace
+        del trainer
         if run.options.eval_every:
             gc.collect()  # the tables make way
             run = RunFolder(run.folder)
@@ -67,7 +69,7 @@ def _stored_kind(request: Request) -> type[Model]:
 
 
 def _check_agreement(request: Request, group: Group) -> None:
-    with group.together():
+    with group.sharing_errors():
         dataset = find_dataset(request.data)
     shared = {**request.given, **asdict(request.job), **asdict(request.importing)}
     mine = {flag(name): value for name, value in shared.items() if name not in LOCAL_OPTIONS}
@@ -96,38 +98,45 @@ def _open(request: Request, token: str, group: Group) -> RunFolder:
     return run
 
 
-def _train(
-    run: RunFolder, model: Model, progress: Progress, request: Request, group: Group
-) -> Plan:
-    options, dataset, latest = run.options, run.dataset, run.checkpoint["latest"]
-    plan = make_plan(dataset, model, options, request.job, group)
-    say(_joined({"workers": group.size, "device": group.device.type, **dataset.info()}))
+def _load(run: RunFolder, trainer: Trainer) -> None:
+    """Say what will be trained, and fill the tables: to resume, to start warm, or afresh."""
+    options, group, plan, progress = run.options, trainer.group, trainer.plan, trainer.progress
+    say(_joined({"workers": group.size, "device": group.device.type, **run.dataset.info()}))
     say(f"options: {_joined({k: v for k, v in asdict(options).items() if v is not None})}")
     say(f"plan: {plan.describe()}")
     if progress.plan != plan.signature:  # other workers take other steps
         progress.plan = plan.signature
         progress.start_epoch()
-    with Trainer(dataset, model, options, request.job, plan, group) as trainer:
-        if latest:
-            say(f"resuming in epoch {progress.epoch + 1}, after {progress.edges:,} of its edges")
-            trainer.load(
-                initial.saved(run.folder, latest, trainer), progress.epoch, progress.window
-            )
-        elif options.init_from:
-            with pinned(options.init_from) as earlier:
-                earlier.checkpoint = group.first(lambda: earlier.checkpoint)
-                trainer.load(warm.start(run, earlier, initial.fresh(model, trainer), trainer))
-        else:
-            trainer.load(initial.fresh(model, trainer))
-        if options.freeze:
-            trainer.freeze(warm.frozen(run))
-        trainer.updates = progress.updates
-        Loop(run, trainer, progress, request.job).run()
-    return plan
+    if latest := run.checkpoint["latest"]:
+        say(f"resuming in epoch {progress.epoch + 1}, after {progress.edges:,} of its edges")
+        trainer.load(initial.saved(run.folder, latest, trainer))
+    elif options.init_from:
+        with pinned(options.init_from) as earlier:
+            earlier.checkpoint = group.gather(earlier.checkpoint)[0]
+            trainer.load(warm.start(run, earlier, initial.fresh(trainer), trainer))
+    else:
+        trainer.load(initial.fresh(trainer))
+    for name, table in trainer.tables.items() if options.freeze else ():
+        table.frozen = torch.from_numpy(run.warm[name] >= 0).to(group.device)
+
+
+def _train(run: RunFolder, trainer: Trainer, job: JobOptions) -> None:
+    checkpoints, progress = Checkpoints(run, trainer), trainer.progress
+    saving = Saving(trainer, checkpoints, job.checkpoint_seconds)
+    listeners = saving, Validation(run, trainer, checkpoints), Log(run, trainer, job.tensorboard)
+    progress.finished = False
+    with handling(saving.stop):
+        list(epochs(trainer, listeners))
+        progress.finished = True
+        checkpoints.save_latest()
+    if progress.epoch < run.options.epochs:
+        say(f"ended early: {run.options.patience} validations in a row had brought no gain")
+    if saving.stop.number:
+        raise Interrupted(saving.stop.number)
 
 
 def _test(run: RunFolder, scorer: Scorer) -> None:
-    limit = glance_limit(run.options, run.dataset)
+    limit = quick_test_size(run.options, run.dataset)
     triples, _ = triples_to_rank(run, "test", limit)
     if not len(triples):
         say("there are no test triples, and so no scores")

@@ -11,15 +11,15 @@ from filelock import FileLock, Timeout
 
 from distkge.data import dataset as datasets
 from distkge.data.dataset import Dataset
-from distkge.data.options import ImportOptions
-from distkge.data.prepare import input_fingerprint, prepare, prepared
-from distkge.declare import flag
-from distkge.errors import UserError
+from distkge.importing.options import ImportOptions
+from distkge.importing.prepare import input_fingerprint, prepare, prepared
 from distkge.models import Model
 from distkge.models.registry import build_model, model_name
 from distkge.options import ADJUSTABLE, JobOptions, TrainOptions
-from distkge.storage import Location, claim, write_manifest
 from distkge.store.run import CHECKPOINT, DATASET, MANIFEST, METRICS, WARM, RunFolder
+from distkge.support.declare import flag
+from distkge.support.errors import UserError
+from distkge.support.storage import FORMATS, Location, claim, write_manifest
 from distkge.training import warm
 from distkge.training.checkpoints import clear_snapshots
 from distkge.training.checks import check
@@ -81,9 +81,7 @@ def set_up(request: Request, kind: type[Model]) -> str:
     model = build_model(kind, options)
     check(options, model)
     if before and model.relation_width != before.model["relation_width"]:
-        raise UserError(
-            f"{kind.__name__} has changed its relation_width since {folder} was trained"
-        )
+        raise UserError(f"{kind.__name__} has another relation_width than it had in {folder}")
     facts = {
         "name": options.model,
         "formula": model.formula,
@@ -93,11 +91,9 @@ def set_up(request: Request, kind: type[Model]) -> str:
         "relation_width": model.relation_width,
         "relation_layout": model.relation_layout,
     }
-    token = uuid.uuid4().hex
+    token, content = uuid.uuid4().hex, {"options": asdict(options), "model": facts}
     identity = {"id": before.manifest["id"] if before else token, "token": token}
-    write_manifest(
-        folder / MANIFEST, "run", {**identity, "options": asdict(options), "model": facts}
-    )
+    write_manifest(folder / MANIFEST, "run", identity | content)
     if earlier:
         warm.match(RunFolder(folder), earlier)
     return token
@@ -149,10 +145,8 @@ def _renew(run: RunFolder) -> None:
         for name, facts in dataset.manifest["files"].items():  # its hard links become copies
             _copy(dataset.folder / name, dataset.folder / name, facts["sha256"])
         write_manifest(dataset.folder / datasets.MANIFEST, "dataset", dataset.manifest)
-        saved = {role: run.checkpoint[role] for role in ("latest", "best")}
-        write_manifest(
-            run.folder / CHECKPOINT, "checkpoint", {"dataset": dataset.fingerprint, **saved}
-        )
+        saved = {**run.checkpoint, "format": FORMATS["checkpoint"], "dataset": dataset.fingerprint}
+        write_manifest(run.folder / CHECKPOINT, "checkpoint", saved)
 
 
 def _copy(source: Location, target: Location, sha256: str) -> None:

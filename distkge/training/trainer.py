@@ -1,4 +1,4 @@
-"""A worker's tables, and the loop that trains them on one block of steps after another."""
+"""A worker's tables, and the training step that changes them."""
 
 import math
 from collections.abc import Callable, Generator
@@ -10,32 +10,31 @@ from torch import Tensor
 
 from distkge import kernels
 from distkge.data.dataset import Dataset
-from distkge.errors import TrainingError
-from distkge.inference.blocks import Blocks
+from distkge.inference.plan import ScoringPlan
 from distkge.inference.scoring import Scorer
-from distkge.kernels.reference import ADAM_BETAS
 from distkge.models import Model
+from distkge.optim import bias_correction
 from distkge.options import JobOptions, TrainOptions
 from distkge.parallel.devices import seed_torch, tf32
-from distkge.parallel.directory import Visit
+from distkge.parallel.directory import Subround
 from distkge.parallel.group import Group
-from distkge.parallel.parking import Parking
-from distkge.parallel.server import Server
-from distkge.parallel.table import Table
 from distkge.sampling.batches import Batch
 from distkge.sampling.sampler import Block, Sampler
-from distkge.training.fused import FusedStep, fuses
-from distkge.training.objective import Objective
-from distkge.training.plan import Plan, relation_optimizer
-from distkge.training.progress import Decay
-from distkge.training.step import Gradients, Replayed, Step
+from distkge.sampling.shape import BatchShape
+from distkge.support.errors import TrainingError
+from distkge.tables.parking import Parking
+from distkge.tables.server import Server
+from distkge.tables.table import Table
+from distkge.training.plan import make_plan
+from distkge.training.progress import Progress
+from distkge.training.steps import make_step
+from distkge.training.task import Task
 
 Source = Callable[[range, int], Tensor]  # a span of a table: its values, or its optimizer state
-TABLES = ("entities", "relations")
 
 
 class Trainer:
-    """A context manager, whose methods are collective."""
+    """A context manager. Making one, and each of its methods, is collective."""
 
     def __init__(
         self,
@@ -43,53 +42,29 @@ class Trainer:
         model: Model,
         options: TrainOptions,
         job: JobOptions,
-        plan: Plan,
         group: Group,
+        progress: Progress,
     ) -> None:
-        self.options, self.group, self.plan = options, group, plan
-        self.updates = 0  # optimizer steps so far
-        self.decay = Decay(0, 1.0, options.epochs)
-        self._cleanup = ExitStack()
-        feed, device, parking = plan.feed, group.device, None
-        if feed.entities.visitors:
-            parking = Parking(
-                feed.entities,
-                plan.entity_widths,
-                plan.parked_in_memory,
-                plan.scratch,
-                device.type == "cuda",
-            )
-        self.entities = Table(
-            feed.entities, plan.entity_widths, len(feed.entity_inbox), group, parking
-        )
-        self._cleanup.callback(self.entities.close)
-        self.relations = Table(
-            feed.relations, plan.relation_widths, len(feed.relation_inbox), group
-        )
-        self.tables = dict(zip(TABLES, (self.entities, self.relations), strict=True))
-        self.sampler = Sampler(dataset, options, feed, group)
-        self.stopwatch = self.sampler.stopwatch
-        blocks = Blocks(model, device, job.plain, plan.workspace)
-        self.scorer = Scorer(blocks, options.reciprocal, self.entities, self.relations, group)
-
-        ops = kernels.for_device(device, job.plain)
+        self.options, self.group, self.progress = options, group, progress
+        self._cleanup, ops = ExitStack(), kernels.for_device(group.device, job.plain)
         model.times = ops.times
-        self._servers = [
-            Server(self.entities, options.optimizer, ops, group, options.delay),
-            Server(self.relations, relation_optimizer(options), ops, group, options.delay),
-        ]
-        sizes = dataset.entities, dataset.sizes["train"]
-        objective = Objective(model, options, feed.shape, ops, group, *sizes, plan.step.block)
-        self._eager = Step(
-            objective, self.entities, self.relations, plan.step.chunks, plan.compiled
-        )
-        self._step: Callable[[Batch], Gradients] = self._eager
-        if plan.graph:
-            self._step = Replayed(self._eager)
-        elif fuses(objective):
-            self._step = FusedStep(objective, self.entities, self.relations)
-        self._held: Visit | None = None
-        self._loss = torch.zeros((), dtype=torch.float64, device=device)
+        shape, edges = BatchShape.of(options, dataset.relations, group.size), dataset.sizes["train"]
+        self.task = Task(model, options, shape, ops, group, dataset.entities, edges)
+        self.plan = plan = make_plan(dataset, self.task, job)
+        self.tables: dict[str, Table] = {}
+        for name, spec in plan.tables.items():
+            where = plan.parked_in_memory, plan.scratch, group.device.type == "cuda"
+            parking = Parking(spec.layout, spec.widths, *where) if spec.layout.sample else None
+            self.tables[name] = self._cleanup.enter_context(closing(Table(spec, group, parking)))
+        self.servers = {k: Server(v, ops, group, options.delay) for k, v in self.tables.items()}
+        self.step = make_step(plan.step, self.task, self.tables)
+        self.sampler = Sampler(dataset, options, plan.sampling, group)
+        self.stopwatch = self.sampler.stopwatch
+        scoring = ScoringPlan(model, group.device, job.plain, plan.workspace)
+        readers = self.tables["entities"], self.tables["relations"]
+        self.scorer = Scorer(scoring, options.reciprocal, *readers, group)
+        self._held: Subround | None = None
+        self._loss = torch.zeros((), dtype=torch.float64, device=group.device)
 
     def __enter__(self) -> "Trainer":
         gpus = [self.group.device] if self.group.device.type == "cuda" else []
@@ -102,19 +77,61 @@ class Trainer:
     def __exit__(self, *error: Any) -> None:
         self._cleanup.close()
 
-    def load(self, sources: dict[str, Source], epoch: int = 0, window: int = 0) -> None:
-        """Fill the tables, with the partitions where that window wants them."""
-        stage = next(stage for stage in self.sampler.stages(epoch) if stage.index == window)
-        with self.group.together():
-            self.entities.fill(stage.visit.round.holdings, sources["entities"])
-            self.relations.fill(self.relations.holdings, sources["relations"])
+    def train_step(self, step: int, batch: Batch, rate: float, is_last: bool) -> Tensor:
+        """One step of a block, at a share `rate` of the full rates. Returns this worker's loss."""
+        servers = self.servers
+        with self.stopwatch("exchange"):
+            for server in servers.values():
+                server.request(step)  # all-to-all: owners send the rows that others lack
+            for server in servers.values():
+                server.receive()
+            self.tables["entities"].advance()  # all-to-all: a piece of any partition that moves
+        with self.stopwatch("compute"):
+            loss, gradients = self.step(batch)
+        with self.stopwatch("exchange"):
+            for name, server in servers.items():
+                server.push(step, gradients[name])  # all-to-all: gradients go back to the owners
+            gradients = {k: servers[k].collect(own, is_last) for k, own in gradients.items()}
+        with self.stopwatch("compute"):
+            for name, server in servers.items():
+                server.update(gradients[name], rate * server.table.spec.lr)
+        return loss
 
-    def freeze(self, marks: dict[str, Tensor]) -> None:
-        """Keep the rows of each table whose ids are marked as they are."""
-        self._eager.frozen = {self.tables[k]: v.to(self.group.device) for k, v in marks.items()}
+    def train_block(self, block: Block) -> int:
+        """Train on a block of steps, and return its edges on all workers."""
+        options, progress = self.options, self.progress
+        with self.stopwatch("waiting"):
+            edges = self.group.sum(torch.from_numpy(block.edges))  # all-reduce
+        with self.stopwatch("exchange"):
+            self._hold(block)  # all-to-all, if partitions change hands
+            for name, server in self.servers.items():
+                server.open(block.requests[name])  # all-to-all: owners learn what will be needed
+        # The objective is a mean over the real edges of all workers, and over both sides.
+        block.batches.weights.div_(2 * edges.clamp(min=1)[:, None, None])
+        batches = block.batches.map(lambda x: x.to(self.group.device, non_blocking=True))
+        if options.dropout:
+            seed_torch(block.seed, self.group.device)
+        for step, count in enumerate(edges.tolist()):
+            progress.updates += 1
+            done = progress.epoch + block.done + step * block.stride
+            rate = progress.decay.at(done) if options.lr_decay == "linear" else 1
+            rate *= bias_correction(options.optimizer, progress.updates)
+            loss = self.train_step(step, batches[step], rate, is_last=step == len(edges) - 1)
+            self._loss.add_(loss, alpha=count)
+        return int(edges.sum())
 
-    def blocks(self, epoch: int, window: int = 0, step: int = 0) -> Generator[Block, None, None]:
-        with closing(self.sampler.blocks(epoch, window, step)) as blocks:
+    def load(self, sources: dict[str, Source]) -> None:
+        """Fill the tables, with the partitions where the next window wants them."""
+        positions = self.sampler.positions(self.progress.epoch)
+        round_ = next(x for x in positions if x.index == self.progress.window).subround.round
+        with self.group.sharing_errors():
+            for name, table in self.tables.items():
+                table.fill(round_.holdings if name == "entities" else table.holdings, sources[name])
+
+    def blocks(self) -> Generator[Block, None, None]:
+        """Those that are left of the epoch under way."""
+        at = self.progress
+        with closing(self.sampler.blocks(at.epoch, at.window, at.step)) as blocks:
             while True:
                 with self.stopwatch("waiting"):
                     block = next(blocks, None)
@@ -122,73 +139,27 @@ class Trainer:
                     return
                 yield block
 
-    def train(self, epoch: int, block: Block) -> int:
-        """Train on a block, and return its edges on all workers."""
-        with self.stopwatch("waiting"):
-            edges = self.group.sum(torch.from_numpy(block.edges))
-        with self.stopwatch("exchange"):
-            self._hold(block)
-            for server, requests in zip(self._servers, block.requests, strict=True):
-                server.open(requests)
-        # The objective is a mean over the real edges of all workers, and over both sides.
-        block.batches.weights.div_(2 * edges.clamp(min=1)[:, None, None])
-        batches = block.batches.to(self.group.device)
-        if self.options.dropout:
-            seed_torch(block.seed, self.group.device)
-        for step, count in enumerate(edges.tolist()):
-            self.updates += 1
-            rates = self._rates(epoch + block.done + step * block.stride)
-            loss = self._train_step(step, batches[step], rates, last=step == len(edges) - 1)
-            self._loss.add_(loss, alpha=count)
-        return int(edges.sum())
-
     def is_finite(self) -> bool:
         """This worker's loss so far. Not collective, and it waits for the device."""
         return bool(self._loss.isfinite())
 
     def take_loss(self) -> float:
-        """The objective summed over the edges since the last call. The tables are left settled."""
+        """The objective summed over the edges since the last call. The tables can then be read."""
         with self.stopwatch("exchange"):
-            self.entities.settle()
+            self.tables["entities"].settle()
         with self.stopwatch("compute"):
             total = float(self.group.sum(self._loss))
         self._loss.zero_()
         if not math.isfinite(total):
             raise TrainingError(
-                f"the loss is no longer finite after {self.updates} steps; nothing from then on"
-                f" is saved. Try an --lr below {self.options.lr:g}"
+                f"the loss is no longer finite after {self.progress.updates} steps; nothing from"
+                f" then on is saved. Try an --lr below {self.options.lr:g}"
             )
         return total
 
-    def _train_step(self, step: int, batch: Batch, rates: list[float], last: bool) -> Tensor:
-        with self.stopwatch("exchange"):
-            for server in self._servers:
-                server.request(step)
-            for server in self._servers:
-                server.receive()
-            self.entities.advance()
-        with self.stopwatch("compute"):
-            loss, *found = self._step(batch)
-        with self.stopwatch("exchange"):
-            for server, parts in zip(self._servers, found, strict=True):
-                server.push(step, parts)
-            found = [s.collect(own, last) for s, own in zip(self._servers, found, strict=True)]
-        with self.stopwatch("compute"):
-            for server, parts, rate in zip(self._servers, found, rates, strict=True):
-                server.update(parts, rate)
-        return loss
-
     def _hold(self, block: Block) -> None:
-        if self._held is not block.stage.visit:
-            self._held = block.stage.visit
-            self.entities.hold(block.stage.visit, block.stage.upcoming)
-            if not self.plan.feed.shape.negatives:
-                self._eager.resident_ids.copy_(self.entities.resident_ids())
-
-    def _rates(self, epochs_done: float) -> list[float]:
-        options = self.options
-        factor = self.decay.at(epochs_done) if options.lr_decay == "linear" else 1
-        if options.optimizer == "adam":
-            first, second = (1 - beta**self.updates for beta in ADAM_BETAS)
-            factor *= math.sqrt(second) / first
-        return [options.lr * factor, options.relation_lr * factor]
+        if self._held is not block.position.subround:
+            self._held = block.position.subround
+            self.tables["entities"].hold(self._held, block.position.upcoming)
+            if not self.task.shape.negatives:
+                self.step.resident_ids.copy_(self.tables["entities"].resident_ids())  # type: ignore[attr-defined]

@@ -1,7 +1,7 @@
 """Training with no run folder, for `bench`, `doctor` and the tests."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
 from distkge.data.dataset import Dataset
@@ -12,7 +12,7 @@ from distkge.parallel.group import Group
 from distkge.training import initial
 from distkge.training.checks import check
 from distkge.training.defaults import choose
-from distkge.training.plan import make_plan
+from distkge.training.progress import Progress
 from distkge.training.trainer import Trainer
 
 
@@ -24,7 +24,16 @@ def fresh_trainer(
     options = choose(given, kind, dataset)
     model = build_model(kind, options)
     check(options, model)
-    plan = make_plan(dataset, model, options, job, group)
-    with Trainer(dataset, model, options, job, plan, group) as trainer:
-        trainer.load(initial.fresh(model, trainer))
+    progress = Progress()
+    progress.aim(options)
+    with Trainer(dataset, model, options, job, group, progress) as trainer:
+        trainer.load(initial.fresh(trainer))
         yield trainer
+
+
+def warm_up(trainer: Trainer) -> None:
+    """Train one block, which compiles the kernels, and forget its loss and its time."""
+    with closing(trainer.blocks()) as blocks:
+        trainer.train_block(next(blocks))
+    trainer.take_loss()
+    trainer.stopwatch.take()

@@ -12,17 +12,17 @@ import safetensors.numpy
 import torch
 from torch import Tensor
 
-from distkge.console import say
 from distkge.data.dataset import Dataset
-from distkge.declare import flag
-from distkge.errors import UserError
 from distkge.inference.names import labels
 from distkge.inference.ranking import as_records
 from distkge.parallel.group import Group
-from distkge.parallel.rows import look_up
-from distkge.parallel.table import STATE
 from distkge.store.run import WARM, RunFolder
-from distkge.store.shards import SavedRows
+from distkge.store.shards import SavedTable
+from distkge.support.console import say
+from distkge.support.declare import flag
+from distkge.support.errors import UserError
+from distkge.tables.reader import look_up
+from distkge.tables.table import STATE
 from distkge.training.trainer import Source, Trainer
 
 # What gives the rows their meaning, and what is better kept unless it is given.
@@ -76,10 +76,8 @@ def match(run: RunFolder, earlier: RunFolder) -> None:
     if seen.any():
         say(f"{seen.sum():,} held-out triples were trained on before, and will not be scored")
     if run.options.reciprocal:
-        ids = sources["relations"]
-        sources["relations"] = np.append(
-            ids, np.where(ids < 0, -1, ids + earlier.dataset.relations)
-        )
+        ids, count = sources["relations"], earlier.dataset.relations
+        sources["relations"] = np.append(ids, np.where(ids < 0, -1, ids + count))
     (run.folder / WARM).write(safetensors.numpy.save({**sources, "left_out": held_out[seen]}))
 
 
@@ -93,7 +91,7 @@ def start(
     def source(name: str) -> Source:
         layout, ids = trainer.tables[name].layout, run.warm[name]
         state = with_state and latest["tables"].get(f"{name}.state")
-        parts: Any = earlier.rows(name), state and SavedRows(earlier.folder, state, Group())
+        parts: Any = earlier.rows(name), state and SavedTable(earlier.folder, state, Group())
 
         @lru_cache(2)  # one pass over the earlier table serves a whole partition
         def rows(partition: int, part: int) -> Tensor:
@@ -112,10 +110,6 @@ def start(
         return read
 
     return {name: source(name) for name in fresh}
-
-
-def frozen(run: RunFolder) -> dict[str, Tensor]:
-    return {name: torch.from_numpy(run.warm[name] >= 0) for name in ("entities", "relations")}
 
 
 def _entity_labels(dataset: Dataset) -> pa.ChunkedArray:

@@ -2,7 +2,7 @@ import json
 import os
 
 import pytest
-from graphs import PYTHON, cli, finish, start
+from graphs import PYTHON, cli, finish, functions_of, start
 
 import distkge
 from distkge.doctor.comparisons import cases
@@ -17,7 +17,7 @@ def test_the_version(capsys):
 
 
 def test_every_kernel_has_a_case():
-    assert {case.name for case in cases()} == set(cpu.__all__) - {"fuses_softmax"}
+    assert {case.name for case in cases()} == functions_of(cpu) - {"fuses_softmax"}
 
 
 def test_a_sound_machine_passes(capsys, tmp_path):

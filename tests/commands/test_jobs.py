@@ -23,10 +23,10 @@ from graphs import (
 
 import distkge
 from benchmarks.soak import soak
-from distkge.errors import UserError
 from distkge.options import JobOptions
 from distkge.parallel.join import join
 from distkge.parallel.launch import STORE_FILE, launch
+from distkge.support.errors import UserError
 
 LONG = {**QUICK, "epochs": 100_000, "eval_every": 0, "lr_decay": "none"}
 
@@ -123,7 +123,7 @@ def fail_twice():
     for _ in range(2):
         with pytest.raises(UserError) as _failure, join(JobOptions(device="cpu")) as group:
             counts.append(gloo_threads())
-            group.first(lambda: distkge.load("nowhere"))
+            group.on_rank_zero(lambda: distkge.load("nowhere"))
         counts.append(gloo_threads())
     return counts
 

@@ -10,8 +10,8 @@ import torch
 from graphs import PYTHON, QUICK, TORCHRUN, assert_same_model, cli, finish, flags, start
 
 import distkge
-from distkge import console, machine
 from distkge.parallel.launch import STORE_FILE
+from distkge.support import console, machine
 
 
 def test_forked_children_can_predict(graph, tmp_path):
@@ -77,12 +77,15 @@ def test_messages_go_through_logging_once_and_quiet_ends_them(graph, tmp_path, c
 def test_a_changed_callee_or_constant_is_compiled_again(tmp_path):
     (tmp_path / "own").mkdir()
     (tmp_path / "own/top.py").write_text(
-        "from distkge.jit import kernel\nfrom own.inner import callee\nfrom own.facts import FACT\n"
+        "from distkge.support.jit import kernel\n"
+        "from own.inner import callee\nfrom own.facts import FACT\n"
         "@kernel('i8(i8)')\ndef top(x): return callee(x) + FACT\n"
     )
     found = []
     for factor, fact in (2, 1), (2, 1), (3, 1), (3, 5):
-        inner = f"from distkge.jit import inline\n@inline\ndef callee(x): return {factor} * x\n"
+        inner = (
+            f"from distkge.support.jit import inline\n@inline\ndef callee(x): return {factor} * x\n"
+        )
         (tmp_path / "own/inner.py").write_text(inner)
         (tmp_path / "own/facts.py").write_text(f"FACT = {fact}")
         out, err = finish(

@@ -10,7 +10,7 @@ import pytest
 
 import distkge
 from distkge.data.dataset import Dataset
-from distkge.storage import Location
+from distkge.support.storage import Location
 
 VERSIONS = sorted((Path(__file__).parents[1] / "fixtures").glob("format-*"))
 
@@ -23,7 +23,8 @@ def stored(request, tmp_path):
 def test_a_stored_dataset_trains(stored):
     dataset = Dataset(stored / "dataset")
     assert dataset.info() == json.loads((stored / "expected.json").read_text())["info"]
-    assert distkge.train(dataset, stored / "new", dim=4, epochs=1).evaluate(typed=True)["mrr"] > 0
+    run = distkge.train(dataset, stored / "new", dim=32, epochs=60, eval_every=0)
+    assert run.evaluate("train", typed=True)["mrr"] > 0.95  # chance is about 0.5
 
 
 def test_a_stored_run_scores_as_it_did_and_resumes(stored):

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from distkge.data.options import ImportOptions
-from distkge.data.prepare import prepare
-from distkge.errors import UserError
+from distkge.importing.options import ImportOptions
+from distkge.importing.prepare import prepare
+from distkge.support.errors import UserError
 
 
 class Importer:

@@ -10,8 +10,8 @@ import threading
 import pytest
 from imported import rows
 
-from distkge.data import downloads
-from distkge.errors import UserError
+from distkge.importing import downloads
+from distkge.support.errors import UserError
 
 
 @pytest.fixture

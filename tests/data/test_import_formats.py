@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 from imported import random_triples, rows, tsv
 
-from distkge.errors import UserError
+from distkge.support.errors import UserError
 
 NUMBERS = [(1, 7, 2), (2, 7, 9007199254740993), (9007199254740992, 8, 1)]
 NAMED = sorted(tuple(map(str, triple)) for triple in NUMBERS)

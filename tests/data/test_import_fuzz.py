@@ -7,13 +7,13 @@ import random
 
 import pytest
 
-from distkge.data.options import ImportOptions
-from distkge.data.readers import read
-from distkge.data.readers.files import File
-from distkge.data.readers.openke import OpenKEFile
-from distkge.data.tally import Tally
-from distkge.errors import UserError
-from distkge.storage import Location
+from distkge.importing.options import ImportOptions
+from distkge.importing.readers import read
+from distkge.importing.readers.files import File
+from distkge.importing.readers.openke import OpenKEFile
+from distkge.importing.tally import Tally
+from distkge.support.errors import UserError
+from distkge.support.storage import Location
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "400"))
 SAMPLES = {

@@ -19,14 +19,14 @@ from imported import random_triples, rows, table, tsv
 
 from distkge.data import writer
 from distkge.data.dataset import Dataset
-from distkge.data.options import ImportOptions
-from distkge.data.pipeline import naming
-from distkge.data.pipeline.arrays import hash_names, sort_order
-from distkge.data.pipeline.dealing import deal
-from distkge.data.prepare import input_fingerprint, prepare
-from distkge.data.readers import files
-from distkge.errors import UserError
-from distkge.storage import Location, claim
+from distkge.importing.options import ImportOptions
+from distkge.importing.pipeline import naming
+from distkge.importing.pipeline.arrays import hash_names, sort_order
+from distkge.importing.pipeline.dealing import deal
+from distkge.importing.prepare import input_fingerprint, prepare
+from distkge.importing.readers import files
+from distkge.support.errors import UserError
+from distkge.support.storage import Location, claim
 
 GRAPH = random_triples(6000, 1000)
 quick = settings(max_examples=60, deadline=None, derandomize=True, database=None)

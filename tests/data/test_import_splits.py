@@ -3,7 +3,7 @@
 import pytest
 from imported import random_triples, rows, tsv
 
-from distkge.errors import UserError
+from distkge.support.errors import UserError
 
 SPLITS = ("train", "valid", "test")
 GRAPH = random_triples(4000, 900)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 from imported import random_triples, rows, table, tsv
 
-from distkge.data.readers import files
+from distkge.importing.readers import files
 
 CLEAN = [("a", "likes", "b"), ("b", "likes", "c"), ("c", "sees", "a")]
 

@@ -12,7 +12,7 @@ from distkge.data.demo import demo_splits
 from distkge.data.patterns import find_patterns
 from distkge.data.patterns_scan import Scanner
 from distkge.data.writer import DatasetWriter
-from distkge.storage import Location
+from distkge.support.storage import Location
 
 
 def dataset_of(folder, train, test=()):

@@ -8,7 +8,7 @@ import pytest
 
 from distkge.data.synthetic import generate
 from distkge.data.writer import Grid
-from distkge.errors import UserError
+from distkge.support.errors import UserError
 
 
 def entity_table(dataset):

@@ -8,13 +8,13 @@ import torch.distributed as dist
 from recording import BASE
 
 from distkge.data.dataset import Dataset
-from distkge.declare import split_options
 from distkge.inference.ranking import Ranking
 from distkge.models.registry import find_model
 from distkge.options import JobOptions, TrainOptions
 from distkge.parallel.join import join
 from distkge.parallel.launch import launch
-from distkge.training.bench import train_through
+from distkge.support.declare import split_options
+from distkge.training.runner import epochs
 from distkge.training.unsaved import fresh_trainer
 
 CASES = {
@@ -45,7 +45,7 @@ def log_calls(folder):
 
     dataset, found = Dataset(folder), {}
     with join(JobOptions(device="cpu", threads=1)) as group:
-        group.sockets = None
+        group.host = group.gloo
         for name, case in CASES.items():
             given, job = split_options({**BASE, **case}, TrainOptions, JobOptions)
             kind = find_model(given.get("model", "complex"))
@@ -53,10 +53,14 @@ def log_calls(folder):
                 fresh_trainer(dataset, kind, given, JobOptions(**job), group) as trainer,
                 mock.patch.multiple(dist, all_to_all_single=all_to_all, all_reduce=all_reduce),
             ):
-                train_through(trainer, 1)
+                list(epochs(trainer))
                 trained = len(log)
                 Ranking(dataset, dataset.triples("test")).ranks(trainer.scorer)
-            found[name] = {"logs": group.gather(log), "training": trained, "steps": trainer.updates}
+            found[name] = {
+                "logs": group.gather(log),
+                "training": trained,
+                "steps": trainer.progress.updates,
+            }
             log.clear()
     return found
 

@@ -20,7 +20,8 @@ from distkge.models import ComplEx
 from distkge.options import JobOptions
 from distkge.parallel.group import Group
 from distkge.sampling.batches import Batch
-from distkge.training import step
+from distkge.training.objective import objective
+from distkge.training.steps import autograd as step
 from distkge.training.unsaved import fresh_trainer
 
 
@@ -40,16 +41,18 @@ def test_the_bytes_that_the_compiled_objective_moves(graph, monkeypatch):
     monkeypatch.setattr(gpu.products, "has_bfloat16", lambda device: True)
     given = {"dim": 100, "batch_size": 10_000, "negatives": 1000, "chunk_size": 1000}
     with fresh_trainer(Dataset(graph), ComplEx, given, JobOptions(), Group()) as trainer:
-        batch, objective = next(trainer.blocks(0)).batches[0], trainer._eager._objective
-    objective.kernels, objective.model.times = gpu, gpu.times
-    wanted = trainer._eager._wanted(
-        batch.entity_rows, batch.relation_rows, torch.empty(0), slice(None)
-    )
-    rows = {name: step._gather(table.values, at) for name, (table, at) in wanted.items()}
+        batch, task = next(trainer.blocks()).batches[0], trainer.task
+    task.kernels, task.model.times = gpu, gpu.times
+    views = batch.views(of_rows=True).items()
+    rows = {
+        k: step._gather(trainer.tables[table].values, at) for k, (table, at) in views if at.numel()
+    }
 
     def gradients(tensors, rows):
         leaves = {name: value.detach().requires_grad_() for name, value in rows.items()}
-        return torch.autograd.grad(objective(Batch(**tensors), leaves, None), [*leaves.values()])
+        return torch.autograd.grad(
+            objective(task, Batch(batch.shape, **tensors), leaves, None, 0), [*leaves.values()]
+        )
 
     traced = make_fx(gradients, tracing_mode="fake")(batch.tensors(), rows)
     (code,), moved = generated(traced, batch.tensors(), rows)
@@ -89,7 +92,7 @@ def test_bfloat16_products_cost_no_accuracy(tmp_path, monkeypatch, case):
         gpu.products, "_product", lambda a, b: calls.append(a.dtype) or product(a, b)
     )
     monkeypatch.setattr(gpu.softmax, "WIDEST", 0)
-    monkeypatch.setattr("distkge.training.trainer.fuses", lambda _: False)
+    monkeypatch.setattr("distkge.training.steps.fused.MOST_SCORES", 0)
     for name in "pairwise", "dot_logsumexp":
         monkeypatch.setattr(kernels.cpu, name, getattr(gpu, name))
     assert mrr("bfloat16") == pytest.approx(exact, abs=0.01) and exact > 0.3

@@ -9,7 +9,7 @@ import torch
 
 pytest.importorskip("triton")
 
-from cards import GB, card
+from cards import GB, card, plan_for
 from graphs import QUICK
 
 import distkge
@@ -17,13 +17,9 @@ from distkge import api, kernels
 from distkge.data.dataset import Dataset
 from distkge.kernels import reference
 from distkge.kernels.cpu import comparators, elementwise, ranking, rows, softmax
-from distkge.models import ComplEx
-from distkge.options import JobOptions
 from distkge.parallel import budget, devices, pinning
 from distkge.parallel.group import CPU, Group
-from distkge.training import fused, step
-from distkge.training.defaults import choose
-from distkge.training.plan import make_plan
+from distkge.training.steps import cuda_graph, fused
 
 CUDA = torch.device("cuda", 0)
 
@@ -34,7 +30,7 @@ def working(monkeypatch):
     arange = torch.arange
     monkeypatch.setattr(torch, "arange", lambda *x, device, **k: arange(*x, **k))
     monkeypatch.setattr(kernels, "for_device", lambda *_: reference)
-    for cached in devices.probe, devices._say_once:
+    for cached in devices.probe, devices.say_once:
         cached.cache_clear()
     yield
     devices.probe.cache_clear()
@@ -51,7 +47,7 @@ def test_a_working_card_is_taken(working, capability):
     ("broken", "capability", "cause", "plain_works"),
     [
         ((torch, "arange"), (7, 0), "torch cannot run on cuda:0 (no kernel image)", False),
-        ((reference, "count_rivals"), (8, 6), "our kernels cannot run on cuda:0 (no kernel", True),
+        ((reference, "count_higher"), (8, 6), "our kernels cannot run on cuda:0 (no kernel", True),
         ((reference, "cubes"), (6, 1), "Triton does not support sm_61", True),
     ],
 )
@@ -71,11 +67,10 @@ def test_a_card_that_fails_its_probe(working, capsys, broken, capability, cause,
 @pytest.mark.parametrize("gigabytes", [6, 12, 16, 24, 80])
 @pytest.mark.parametrize("workers", [1, 2, 4])
 def test_a_small_graph_fits_however_many_workers_share_the_card(graph, capsys, gigabytes, workers):
-    dataset, group = Dataset(graph), Group(CUDA, 0, workers, workers)
-    options = choose({}, ComplEx, dataset)
     with card(gigabytes):
-        plan = make_plan(dataset, ComplEx(options.dim), options, JobOptions(), group)
-    assert plan.peak < GB and not plan.feed.entities.visitors
+        plan = plan_for(Dataset(graph), {}, Group(CUDA, 0, (0,) * workers))
+    assert plan.step.kind is cuda_graph.CudaGraphStep
+    assert plan.peak < GB and not plan.sampling.entities.sample
     assert ("share a card" in capsys.readouterr().err) == (workers > 1)
 
 
@@ -118,7 +113,7 @@ def test_no_garbage_is_collected_during_a_capture():
         one.itself = one
 
     litter()
-    with step._no_collection():
+    with cuda_graph._no_collection():
         assert len(freed) == 1
         litter()
         assert [[] for _ in range(100_000)] and len(freed) == 1
@@ -128,7 +123,7 @@ def test_no_garbage_is_collected_during_a_capture():
 def test_a_refusal_to_pin_memory_is_survived(capsys):
     values, runtime = torch.ones(3), SimpleNamespace(cudaHostRegister=lambda *_: 2)
     refused = mock.Mock(side_effect=RuntimeError("CUDA error: out of memory"))
-    pinning._say_refused.cache_clear()
+    pinning.say_once.cache_clear()
     with (
         mock.patch.multiple(torch.cuda, cudart=lambda: runtime, device=mock.MagicMock()),
         mock.patch.object(torch, "ones", refused),

@@ -14,13 +14,14 @@ from cards import GB, metered
 from graphs import cli
 
 import distkge
+from distkge.catalog import MODELS
 from distkge.data.synthetic import generate
-from distkge.inference.blocks import Blocks
 from distkge.inference.names import Names
-from distkge.options import LOSSES, MODELS
+from distkge.inference.plan import ScoringPlan
+from distkge.options import LOSSES
 from distkge.parallel import budget
 from distkge.store.run import RunFolder
-from distkge.training import job
+from distkge.training import trainer
 
 SHAPES = {  # entities, relations, and the train, valid and test edges
     "umls": (135, 46, 5216, 652, 661),
@@ -42,15 +43,15 @@ def shaped(tmp_path_factory):
 
 @pytest.fixture
 def plans(monkeypatch):
-    made, make = [], job.make_plan
-    monkeypatch.setattr(job, "make_plan", lambda *x: made.append(make(*x)) or made[-1])
+    made, make = [], trainer.make_plan
+    monkeypatch.setattr(trainer, "make_plan", lambda *x: made.append(make(*x)) or made[-1])
     return made
 
 
 @pytest.fixture
 def scoring_plans(monkeypatch):
-    """What `Blocks.peak` says of each set of queries that is cut into passes."""
-    made, passes = [], Blocks.passes
+    """What `ScoringPlan.peak` says of each set of queries that is cut into passes."""
+    made, passes = [], ScoringPlan.passes
 
     def watched(self, directions, top=0):
         counts = torch.from_numpy(directions).unique(return_counts=True)[1]
@@ -58,7 +59,7 @@ def scoring_plans(monkeypatch):
         made.append(lambda span: self.peak(*sizes, span, top, int(counts.max())))
         return passes(self, directions, top)
 
-    monkeypatch.setattr(Blocks, "passes", watched)
+    monkeypatch.setattr(ScoringPlan, "passes", watched)
     return made
 
 
@@ -164,7 +165,7 @@ def test_a_step_too_large_for_the_card_is_taken_in_slices(shaped, plans, tmp_pat
         distkge.train(
             shaped["small"], tmp_path, **large, mask="target", dim=16, epochs=1, eval_every=0
         )
-    assert plans[0].step.chunks < plans[0].feed.shape.chunks
+    assert plans[0].step.footprint.chunks < plans[0].sampling.shape.chunks
     assert meter.peak <= plans[0].tensors < 5 * GB
 
 

@@ -8,14 +8,15 @@ from brute_force import Exported, all_named, named, ranks
 from graphs import QUICK
 
 import distkge
-from distkge.inference import blocks
+from distkge.catalog import MODELS
+from distkge.inference import plan as blocks
 from distkge.inference.ranking import Ranking
 from distkge.inference.scoring import Scorer
 from distkge.models.registry import BUILT_IN
-from distkge.options import MODELS
-from distkge.parallel import budget, table
+from distkge.parallel import budget
 from distkge.parallel.group import CPU, Group
 from distkge.parallel.launch import launch
+from distkge.tables import spec
 
 
 def assert_scores(found, expected):
@@ -49,7 +50,7 @@ def ranks_here(folders):
 
 
 def test_one_two_and_three_workers_give_the_same_ranks(graph, tmp_path, monkeypatch):
-    monkeypatch.setattr(table, "PIECE_FLOATS", 80)  # many shards
+    monkeypatch.setattr(spec, "PIECE_FLOATS", 80)  # many shards
     folders = [str(tmp_path / model) for model in ("complex", "transr", "rotate")]
     for folder in folders:
         distkge.train(graph, folder, **QUICK, model=folder.rpartition("/")[2], optimizer="adam")
@@ -82,7 +83,7 @@ def test_a_constant_model_scores_as_chance_and_a_nan_is_an_error(trained, name, 
         filled(dataset.entities, 38, value),
         filled(2 * dataset.relations, model.relation_width, 1),
     )
-    scorer = Scorer(blocks.Blocks(model, CPU, plain, 1 << 26), True, *tables, Group())
+    scorer = Scorer(blocks.ScoringPlan(model, CPU, plain, 1 << 26), True, *tables, Group())
     test = Ranking(dataset, dataset.triples("test"))
     if np.isnan(value):
         with pytest.raises(distkge.TrainingError, match="not finite"):

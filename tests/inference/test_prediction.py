@@ -7,7 +7,7 @@ from graphs import QUICK, cli, cli_json, write_tsv
 
 import distkge
 from distkge import UserError
-from distkge.inference import blocks
+from distkge.inference import plan as blocks
 
 
 @pytest.fixture(scope="module")

@@ -10,8 +10,8 @@ from graphs import QUICK, cli, finish, start
 
 import distkge
 from benchmarks.readers import is_whole
-from distkge.inference import formats
-from distkge.inference.replacing import Replacement
+from distkge.outputs import formats
+from distkge.outputs.replacing import Replacement
 
 
 @pytest.fixture(params=["exchanged", "moved"])
@@ -42,7 +42,7 @@ def test_a_full_disk_leaves_the_earlier_export(trained, out, monkeypatch):
 def test_a_signal_leaves_the_earlier_export_and_drafts_are_cleared(trained, tmp_path, blow):
     trained.export(tmp_path / "out")
     before = everything(tmp_path)
-    code = "import os, sys, time, distkge.cli as c, distkge.inference.formats as f\n"
+    code = "import os, sys, time, distkge.cli as c, distkge.outputs.formats as f\n"
     code += f"f._raw = lambda *_: (os.kill(os.getpid(), {blow.value}), time.sleep(0.2))\n"
     code += "sys.exit(c.main(sys.argv[1:]))"
     command = "export", trained.folder, "--out", tmp_path / "out", "--format", "npy"

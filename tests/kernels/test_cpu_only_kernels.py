@@ -6,7 +6,7 @@ from kernel_backends import assert_near
 
 from distkge.doctor.comparisons import normal
 from distkge.kernels import cpu, reference
-from distkge.kernels.reference import Comparator
+from distkge.models.algebra import Comparator
 
 SHAPES = [(1, 2), (3, 5, 6), (37, 66), (9, 200)]
 

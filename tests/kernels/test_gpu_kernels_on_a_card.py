@@ -4,9 +4,10 @@ import pytest
 import torch
 from kernel_backends import assert_near, assert_same_outcome
 
+from distkge import optim
 from distkge.doctor.comparisons import call, integers, normal, vectors
 from distkge.kernels import reference
-from distkge.kernels.reference import Comparator
+from distkge.models.algebra import Comparator
 
 pytestmark = pytest.mark.gpu
 gpu = pytest.importorskip("distkge.kernels.gpu", exc_type=ModuleNotFoundError)
@@ -21,7 +22,7 @@ def require_memory(gigabytes):
 @pytest.mark.parametrize("optimizer", ["sgd", "row-adagrad", "adagrad", "adam"])
 def test_the_last_rows_of_a_table_above_2_31_elements(optimizer):
     width, tail = 128, 50
-    size, extra = 2**31 // width + tail, reference.state_width(optimizer, width)
+    size, extra = 2**31 // width + tail, optim.state_width(optimizer, width)
     require_memory(size * (width + extra) * 4 / 2**30 + 1)
     table, state = (torch.zeros(size, columns, device="cuda") for columns in (width, extra))
     slots = torch.empty(size, dtype=torch.int32, device="cuda")
@@ -43,8 +44,8 @@ def test_the_last_row_of_a_block_above_2_31_scores(comparator):
     scores = gpu.exact_scores(queries, candidates, comparator)[0]
     last = gpu.exact_scores(queries[:, -1:], candidates, comparator)[0]
     assert torch.equal(scores[-1:], last)
-    counts = gpu.count_rivals(scores, scores[:, 5])
-    assert torch.equal(counts[-1:], reference.count_rivals(last, last[:, 5]))
+    counts = gpu.count_higher(scores, scores[:, 5])
+    assert torch.equal(counts[-1:], reference.count_higher(last, last[:, 5]))
 
 
 @pytest.mark.parametrize("width", [100, 2048, 262_144])

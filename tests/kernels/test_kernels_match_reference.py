@@ -5,7 +5,10 @@ import torch
 from kernel_backends import BACKENDS, assert_same_outcome, open_backend
 
 from distkge.doctor.comparisons import call_reference, cases, integers, normal, vectors
-from distkge.kernels.reference import MASKED, Comparator, joined, state_width
+from distkge.kernels.reference import joined
+from distkge.models.algebra import Comparator
+from distkge.models.losses import MASKED
+from distkge.optim import state_width
 
 FLOAT32, BFLOAT16 = 2e-5, 3e-2
 DISTANCES = [Comparator.L1, Comparator.L2, Comparator.MODULI]
@@ -168,7 +171,7 @@ def test_equal_vectors_are_at_exactly_zero_distance(run, comparator):
 @pytest.mark.parametrize(("m", "n"), [(1, 1), (7, 37), (2, 17_001), (0, 3), (3, 0)])
 def test_count_rivals(run, m, n):
     values = torch.tensor([-torch.inf, 0.0, -0.0, 1.0, -1.0, torch.inf, torch.nan])
-    arguments = "count_rivals", values[integers(0, 7, m, n)], values[:m]
+    arguments = "count_higher", values[integers(0, 7, m, n)], values[:m]
     actual = run(*arguments, strided=m == 7).value
     torch.testing.assert_close(actual, call_reference(*arguments).value)
 

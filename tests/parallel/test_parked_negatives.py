@@ -3,16 +3,16 @@
 import numpy as np
 
 from distkge.data.dataset import Dataset
-from distkge.parallel.directory import LENGTH, SIZE, SKIP, Directory, visits
-from distkge.parallel.schedule import Layout, rounds
-from distkge.sampling.negatives import Negatives
+from distkge.parallel.directory import LENGTH, SIZE, SKIP, Directory, subrounds
+from distkge.parallel.schedule import Partitioning, rounds
+from distkge.sampling.negatives import NegativeSampler
 from distkge.sampling.routing import route
 
 
 def test_runs_of_parked_rows_give_a_uniform_draw(graph):
-    layout, random = Layout(61, 1, 6, visitors=3), np.random.default_rng(0)
+    layout, random = Partitioning(61, 1, 6, sample=3), np.random.default_rng(0)
     round_ = next(rounds(layout, 0, 0))  # the same two partitions stay at hand throughout
-    negatives, counts = Negatives(Dataset(graph), 0, None), np.zeros(61)
+    negatives, counts = NegativeSampler(Dataset(graph), 0, None), np.zeros(61)
     for key in range(4000):
         directory = Directory.of(layout, round_, random.integers(1 << 62, size=6))
         ids = np.zeros((1, 1, 2, 4), np.int32)
@@ -25,11 +25,11 @@ def test_runs_of_parked_rows_give_a_uniform_draw(graph):
 
 
 def test_the_rows_of_a_partition_visit_in_turn_from_a_random_start():
-    layout, starts = Layout(61, 2, 4, visitors=2, overlap=True), set()
+    layout, starts = Partitioning(61, 2, 4, sample=2, overlap=True), set()
     for epoch in range(200):
         shown = np.zeros((layout.partitions, layout.capacity), int)
-        for index, visit in enumerate(visits(layout, 0, epoch, 3)):
-            entries = visit.directory.entries[:, [SKIP, LENGTH, SIZE]]
+        for index, subround in enumerate(subrounds(layout, 0, epoch, 3)):
+            entries = subround.directory.entries[:, [SKIP, LENGTH, SIZE]]
             for counts, (skip, length, size) in zip(shown, entries, strict=True):
                 counts[(skip + np.arange(length)) % size] += 1
                 assert np.ptp(counts[:size]) <= 1

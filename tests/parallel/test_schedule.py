@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from distkge.parallel.schedule import Layout, rounds
+from distkge.parallel.schedule import Partitioning, rounds
 
 every_count = pytest.mark.parametrize("workers", range(1, 17))
 quick = settings(max_examples=8, deadline=None, derandomize=True)
@@ -20,7 +20,7 @@ choices = given(
 
 
 def schedule(workers, entities, places, overlap, seed):
-    layout = Layout(entities, workers, places, overlap=overlap and places > 2 and workers > 1)
+    layout = Partitioning(entities, workers, places, overlap=overlap and places > 2 and workers > 1)
     return layout, [list(rounds(layout, seed, epoch)) for epoch in (0, 1)]
 
 
@@ -62,7 +62,7 @@ def test_a_partition_is_in_one_place_and_a_worker_sends_one_table(
 
 def test_the_order_varies_by_epoch_and_repeats_by_seed():
     def order(seed, epoch):
-        return [r.holdings.tolist() for r in rounds(Layout(100, 4, 2), seed, epoch)]
+        return [r.holdings.tolist() for r in rounds(Partitioning(100, 4, 2), seed, epoch)]
 
     assert order(1, 0) == order(1, 0)
     assert order(1, 1) != order(1, 0) != order(2, 0)
@@ -71,5 +71,5 @@ def test_the_order_varies_by_epoch_and_repeats_by_seed():
 @given(st.integers(1, 2**31 - 2), st.integers(1, 4096), st.floats(0, 1, exclude_max=True))
 @settings(derandomize=True)
 def test_an_id_lies_in_its_partition(count, partitions, share):
-    layout, one = Layout(count, partitions, 1), int(share * count)
+    layout, one = Partitioning(count, partitions, 1), int(share * count)
     assert one in layout.ids(layout.partition_of(one))

@@ -78,10 +78,14 @@ def test_more_epochs_after_an_early_stop_are_trained(graph, tmp_path):
 
 
 def blow_in_epoch(patch, epoch, blow):
-    train = Trainer.train
-    patch.setattr(
-        Trainer, "train", lambda self, at, block: (at == epoch and blow()) or train(self, at, block)
-    )
+    train = Trainer.train_block
+
+    def struck(trainer, block):
+        if trainer.progress.epoch == epoch:
+            blow()
+        return train(trainer, block)
+
+    patch.setattr(Trainer, "train_block", struck)
 
 
 def test_sighup_saves(graph, tmp_path, monkeypatch):

@@ -2,21 +2,22 @@
 
 import pytest
 import torch
-from graphs import QUICK, TORCHRUN, finish, flags, random_graph, start
+from graphs import QUICK, TORCHRUN, finish, flags, functions_of, random_graph, start
 from recording import BASE, assert_replays, record_all
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 import distkge
+from distkge.catalog import MODELS
 from distkge.data.dataset import Dataset
 from distkge.kernels import reference
 from distkge.models.registry import BUILT_IN, build_model
-from distkge.options import MODELS
 from distkge.parallel.group import Group
 from distkge.parallel.launch import launch
 from distkge.sampling.batches import Batch
-from distkge.sampling.shape import Shape
+from distkge.sampling.shape import BatchShape
 from distkge.training.defaults import choose
-from distkge.training.objective import Objective
+from distkge.training.objective import objective
+from distkge.training.task import Task
 
 CASES = {name: {"model": name} for name in MODELS} | {
     "logistic": {"loss": "logistic", "reciprocal": False},
@@ -40,8 +41,8 @@ def test_the_objective_compiles_as_one_graph_around_the_triton_kernels(graph, ca
 
     kind = BUILT_IN[case.get("model", "complex")]
     options = choose({**BASE, **case}, kind, Dataset(graph))
-    model, shape = build_model(kind, options), Shape.of(options, 4, 1)
-    objective = Objective(model, options, shape, gpu, Group(), 61, 700, 62)
+    model, shape = build_model(kind, options), BatchShape.of(options, 4, 1)
+    task = Task(model, options, shape, gpu, Group(), 61, 700)
     groups, edges, negatives = (shape.chunks, 2), shape.chunk_size, shape.negatives
     sizes = {
         "anchors": (*groups, edges, model.dim),
@@ -55,10 +56,10 @@ def test_the_objective_compiles_as_one_graph_around_the_triton_kernels(graph, ca
         known = torch.zeros(*groups, edges, negatives).bool() if options.mask == "known" else None
         log_weights = torch.zeros(*groups, negatives) if options.degree_negatives else None
         weights = torch.zeros(shape.chunks, edges)
-        batch = Batch(ids, ids, relation_ids, relation_ids, weights, known, log_weights)
+        batch = Batch(shape, ids, ids, relation_ids, relation_ids, weights, known, log_weights)
         rows = {name: torch.zeros(size, requires_grad=True) for name, size in sizes.items()}
-        compiled = torch.compile(objective.__call__, fullgraph=True, backend="aot_eager")
-        loss = compiled(batch, rows, torch.zeros(62, dtype=torch.int32))
+        compiled = torch.compile(objective, fullgraph=True, backend="aot_eager")
+        loss = compiled(task, batch, rows, torch.zeros(62, dtype=torch.int32), 62)
         gradients = torch.autograd.grad(loss, list(rows.values()))
     assert [tuple(g.shape) for g in gradients] == list(sizes.values())
 
@@ -85,7 +86,7 @@ def test_both_backends_have_every_function_of_the_reference():
     pytest.importorskip("triton")
     from distkge.kernels import cpu, gpu
 
-    assert set(gpu.__all__) == set(cpu.__all__) < set(dir(reference))
+    assert functions_of(gpu) == functions_of(cpu) < set(dir(reference))
 
 
 @pytest.mark.gpu

@@ -7,16 +7,21 @@ import naive
 import numpy as np
 import pytest
 import torch
-from graphs import random_graph
+from graphs import assert_same_model, random_graph
 from recording import assert_replays, record_all
 
 import distkge
-from distkge.kernels.reference import MASKED
-from distkge.models.losses import LOSSES
+from distkge.catalog import MODELS
+from distkge.data.dataset import Dataset
+from distkge.models import bilinear, distance
+from distkge.models.losses import LOSSES, MASKED
 from distkge.models.registry import BUILT_IN
-from distkge.options import MODELS, TrainOptions
+from distkge.options import JobOptions, TrainOptions
 from distkge.parallel import budget
-from distkge.training import step
+from distkge.parallel.group import Group
+from distkge.training.steps import autograd as step
+from distkge.training.steps.fused import FusedStep
+from distkge.training.unsaved import fresh_trainer
 
 VARIANTS = [{"model": name} for name in MODELS]
 VARIANTS += [{"model": "transe", "distance": kind} for kind in ("l1", "l2")]
@@ -40,8 +45,28 @@ def check(folder, **case):
     assert_replays(folder, record_all(folder, {"": {**SMALL, **tiled, **case}})[""])
 
 
-def test_every_built_in_model_is_tested():
-    assert set(BUILT_IN) == set(MODELS)
+def test_every_model_class_is_in_the_catalog():
+    classes = (x for module in (bilinear, distance) for x in vars(module).values())
+    made = {
+        x.__name__.lower() for x in classes if isinstance(x, type) and getattr(x, "formula", "")
+    }
+    assert made == set(MODELS)
+
+
+def test_the_fused_step_refuses_an_option_that_it_has_not_heard_of(tiny):
+    with fresh_trainer(Dataset(tiny), BUILT_IN["complex"], {}, JobOptions(), Group()) as trainer:
+        assert trainer.plan.describe().endswith("step: fused")
+        vars(trainer.task.options)["novelty"] = 0.5
+        assert FusedStep.obstacle(trainer.task) == "--novelty 0.5"
+
+
+def test_the_fused_step_gives_the_same_bits_on_several_threads(tiny, tmp_path, capsys):
+    for threads in 1, 3:
+        distkge.train(
+            tiny, tmp_path / str(threads), **SMALL, epochs=3, threads=threads, device="cpu"
+        )
+    assert capsys.readouterr().err.count("step: fused\n") == 2
+    assert_same_model(tmp_path / "1", tmp_path / "3")
 
 
 @pytest.mark.parametrize("loss", SAMPLED)
@@ -89,7 +114,7 @@ def test_options(tiny, case):
 @pytest.mark.parametrize("reciprocal", [False, True])
 @pytest.mark.parametrize("shape", [(2, 1, 1), (66, 9, 65), (200, 23, 130)], ids=str)
 def test_the_fused_step_on_awkward_shapes(tiny, monkeypatch, model, reciprocal, shape):
-    monkeypatch.delattr(step.Step, "__call__")
+    monkeypatch.delattr(step.AutogradStep, "__call__")
     sizes = dict(zip(("dim", "chunk_size", "negatives"), shape, strict=True))
     check(tiny, model=model, reciprocal=reciprocal, **sizes, regularization=0.1, init_scale=0.2)
 

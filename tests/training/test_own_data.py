@@ -14,7 +14,7 @@ from graphs import QUICK, assert_same_model, finish, random_graph, start, write_
 import distkge
 from distkge import UserError
 from distkge.inference import prediction
-from distkge.storage import Location
+from distkge.support.storage import Location
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures/format-1"
 

@@ -1,5 +1,7 @@
 """The pattern table, shown by training the bare formulas on planted graphs."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from graphs import write_tsv
@@ -58,7 +60,10 @@ def test_transe_fails_on_symmetry(tmp_path):
 
 
 def test_distmult_fails_on_antisymmetry(tmp_path):
-    assert direction_is_known(*train(tmp_path, "antisymmetry", "distmult")) == 0
+    run, edges = train(tmp_path, "antisymmetry", "distmult")
+    unrelated = [(h, r, other[2]) for (h, r, _), other in pairwise(edges)]
+    assert np.mean(run.score(edges) - run.score(edges[:1] + unrelated) > 1) > 0.95  # it has learnt
+    assert direction_is_known(run, edges) == 0
 
 
 def test_rotate_learns_antisymmetry(tmp_path):

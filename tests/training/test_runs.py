@@ -12,20 +12,20 @@ from graphs import QUICK, assert_same_model, random_graph, tables, write_tsv
 
 import distkge
 from distkge import Interrupted, TrainingError, UserError
-from distkge.storage import Location
 from distkge.store.run import RunFolder
+from distkge.support.storage import Location
 from distkge.training.trainer import Trainer
 
 
 def interrupt_at(monkeypatch, block):
-    train, calls = Trainer.train, iter(range(10**6))
+    train, calls = Trainer.train_block, iter(range(10**6))
 
     def interrupted(*arguments):
         if next(calls) == block:
             os.kill(os.getpid(), signal.SIGTERM)
         return train(*arguments)
 
-    monkeypatch.setattr(Trainer, "train", interrupted)
+    monkeypatch.setattr(Trainer, "train_block", interrupted)
 
 
 @pytest.mark.parametrize("threads", [1, 2])
@@ -135,7 +135,7 @@ def test_no_evaluation_and_no_held_out_triples(graph, tmp_path, capsys):
 def test_a_diverging_run_keeps_its_last_good_checkpoint(graph, tmp_path, monkeypatch):
     distkge.train(graph, tmp_path / "run", **QUICK)
     before = (tmp_path / "run/checkpoint.json").read_text()
-    monkeypatch.setattr(Trainer, "_rates", lambda *_: [1e38, 1e38])
+    monkeypatch.setattr("distkge.training.trainer.bias_correction", lambda *_: 1e38)
     with pytest.raises(TrainingError, match="no longer finite"):
         distkge.train(graph, tmp_path / "run", epochs=5)
     assert (tmp_path / "run/checkpoint.json").read_text() == before

@@ -11,11 +11,12 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from distkge.jit import called, inline, kernel
 from distkge.kernels.cpu import simd
 from distkge.kernels.cpu.simd import LANES, ROWS, across, down, full, multiply_add
 from distkge.kernels.cpu.threads import launch
-from distkge.kernels.reference import TINY, Comparator
+from distkge.kernels.reference import TINY
+from distkge.models.algebra import Comparator
+from distkge.support.jit import called, inline, kernel
 
 SPAN = 64 * ROWS  # the rows of one task
 PLUS, MINUS = torch.tensor([1.0, -1.0], dtype=torch.float32, device="cpu")

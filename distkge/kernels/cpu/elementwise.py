@@ -7,13 +7,14 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from distkge.jit import inline, kernel
 from distkge.kernels import reference
 from distkge.kernels.cpu import simd
 from distkge.kernels.cpu.comparators import CODES, L1, L2, MODULI
 from distkge.kernels.cpu.simd import LANES, ROWS, down, full, load, multiply_add, store
 from distkge.kernels.cpu.threads import launch
-from distkge.kernels.reference import TINY, Comparator
+from distkge.kernels.reference import TINY
+from distkge.models.algebra import Comparator
+from distkge.support.jit import inline, kernel
 
 
 def _rows(values: Tensor) -> Tensor:

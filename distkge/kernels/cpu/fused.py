@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numba import float32, prange
 
-from distkge.jit import called, inline, kernel
 from distkge.kernels.cpu import simd
 from distkge.kernels.cpu.comparators import multiply
 from distkge.kernels.cpu.elementwise import complex_product, load_parts, magnitude, store_parts
 from distkge.kernels.cpu.simd import LANES, ROWS, down, full, load, multiply_add
 from distkge.kernels.cpu.softmax import exponentiate_row
+from distkge.support.jit import called, inline, kernel
 
 WHOLE = 64  # scores are padded to whole steps of the vectorised loops
 

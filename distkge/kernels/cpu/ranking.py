@@ -5,8 +5,8 @@ import torch
 from numba import int32, prange
 from torch import Tensor
 
-from distkge.jit import kernel
 from distkge.kernels.cpu.threads import launch
+from distkge.support.jit import kernel
 
 
 @kernel("void(f4[:, ::1], f4[::1], i8[:, ::1])", parallel=True)
@@ -21,7 +21,7 @@ def _count(scores: np.ndarray, targets: np.ndarray, out: np.ndarray) -> None:
         out[i, 0], out[i, 1], out[i, 2] = above, equal, broken
 
 
-def count_rivals(scores: Tensor, targets: Tensor) -> Tensor:
+def count_higher(scores: Tensor, targets: Tensor) -> Tensor:
     out = torch.empty(len(scores), 3, dtype=torch.int64)
     launch(_count, scores.contiguous(), targets.contiguous(), out)
     return out

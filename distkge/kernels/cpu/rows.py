@@ -4,13 +4,14 @@ import numpy as np
 from numba import carray, float32, prange
 from torch import Tensor
 
-from distkge.jit import inline, kernel
 from distkge.kernels.cpu.simd import floats_at
 from distkge.kernels.cpu.threads import launch
-from distkge.kernels.reference import ADAGRAD_EPSILON, ADAM_BETAS, ADAM_EPSILON, Parts
+from distkge.kernels.reference import SparseGradient
+from distkge.optim import ADAGRAD_EPSILON, ADAM_BETAS, ADAM_EPSILON, OPTIMIZERS
+from distkge.support.jit import inline, kernel
 
-SGD, ROW_ADAGRAD, ADAGRAD, ADAM = range(4)
-CODES = {"sgd": SGD, "row-adagrad": ROW_ADAGRAD, "adagrad": ADAGRAD, "adam": ADAM}
+CODES = {name: code for code, name in enumerate(OPTIMIZERS)}
+ADAGRAD, ROW_ADAGRAD, ADAM = CODES["adagrad"], CODES["row-adagrad"], CODES["adam"]
 MEAN_GAIN, SQUARE_GAIN = (1 - beta for beta in ADAM_BETAS)
 
 
@@ -79,12 +80,7 @@ def _update(
 
 
 def update_rows(
-    optimizer: str,
-    table: Tensor,
-    state: Tensor,
-    parts: Parts,
-    rate: float,
-    slots: Tensor,
+    optimizer: str, table: Tensor, state: Tensor, parts: SparseGradient, rate: float, slots: Tensor
 ) -> None:
     # The kernel gets each gradient by its address: joining the parts would cost as much as it does.
     pieces = [gradients.contiguous() for _, gradients in parts]

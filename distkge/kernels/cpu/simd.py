@@ -21,14 +21,14 @@ _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _BLOCK = ir.ArrayType(_VECTOR, ROWS)
 
 
-class Block(types.Type):
+class Registers(types.Type):
     def __init__(self) -> None:
-        super().__init__("Block")
+        super().__init__("Registers")
 
 
-@register_model(Block)
-class _BlockModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Block) -> None:
+@register_model(Registers)
+class _RegistersModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Registers) -> None:
         super().__init__(manager, kind, _BLOCK)
 
 
@@ -58,13 +58,13 @@ def _lanewise(emit: Callable) -> Callable:
 
 
 def _unary(emit: Callable) -> Any:
-    return intrinsic(lambda _, a: (Block()(a), _lanewise(emit)))
+    return intrinsic(lambda _, a: (Registers()(a), _lanewise(emit)))
 
 
 def _binary(symbol: Callable, instruction: str) -> None:
     emit = _lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b))
-    apply = intrinsic(lambda _, a, b: (Block()(a, b), emit))
-    overload(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if a == b == Block() else None)
+    apply = intrinsic(lambda _, a, b: (Registers()(a, b), emit))
+    overload(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if a == b == Registers() else None)
 
 
 def _sign(builder: Any, a: Any) -> Any:
@@ -88,7 +88,7 @@ sqrt = _unary(lambda builder, a: _math(builder, "sqrt", a))
 
 @intrinsic
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
-    return Block()(a, b, c), _lanewise(lambda builder, *abc: _math(builder, "fmuladd", *abc))
+    return Registers()(a, b, c), _lanewise(lambda builder, *abc: _math(builder, "fmuladd", *abc))
 
 
 @intrinsic
@@ -96,7 +96,7 @@ def full(_: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return cgutils.pack_array(builder, [_repeat(builder, arguments[0])] * ROWS)
 
-    return Block()(types.float32), generate
+    return Registers()(types.float32), generate
 
 
 class _Place:
@@ -143,7 +143,7 @@ def down(_: Any, matrix: Any, i: Any, j: Any) -> Any:
         starts = _Place(context, builder, matrix, arguments).starts
         return cgutils.pack_array(builder, [_repeat(builder, builder.load(at)) for at in starts])
 
-    return Block()(matrix, types.intp, types.intp), generate
+    return Registers()(matrix, types.intp, types.intp), generate
 
 
 @intrinsic
@@ -155,7 +155,7 @@ def across(_: Any, panel: Any, i: Any) -> Any:
         start = builder.gep(builder.bitcast(data, _VECTOR.as_pointer()), [arguments[1]])
         return cgutils.pack_array(builder, [builder.load(start, align=4)] * ROWS)
 
-    return Block()(panel, types.intp), generate
+    return Registers()(panel, types.intp), generate
 
 
 @intrinsic
@@ -165,7 +165,7 @@ def load(_: Any, matrix: Any, i: Any, j: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return cgutils.pack_array(builder, _Place(context, builder, matrix, arguments).load())
 
-    return Block()(matrix, types.intp, types.intp), generate
+    return Registers()(matrix, types.intp, types.intp), generate
 
 
 @intrinsic

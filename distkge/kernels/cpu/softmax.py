@@ -7,11 +7,11 @@ import torch
 from numba import float32, int32, prange
 from torch import Tensor
 
-from distkge.jit import called, inline, kernel
 from distkge.kernels.cpu.comparators import product
 from distkge.kernels.cpu.simd import float_from_bits
 from distkge.kernels.cpu.threads import launch
-from distkge.kernels.reference import MASKED
+from distkge.models.losses import MASKED
+from distkge.support.jit import called, inline, kernel
 
 FLOOR = -60.0  # a weight below 2^FLOOR is zero: denormal numbers are slow
 INFINITY = 0x7F800000

@@ -6,7 +6,7 @@ from typing import Any
 import numba
 import torch
 
-from distkge.jit import is_forked
+from distkge.support.jit import is_forked
 
 
 def launch(kernel: Callable, *arguments: Any) -> None:

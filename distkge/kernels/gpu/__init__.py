@@ -4,19 +4,8 @@ None of them waits for the device or autotunes, so all can be captured in a CUDA
 """
 
 from distkge.kernels.gpu.products import pairwise
-from distkge.kernels.gpu.ranking import count_rivals, exact_scores
+from distkge.kernels.gpu.ranking import count_higher, exact_scores
 from distkge.kernels.gpu.rows import update_rows
 from distkge.kernels.gpu.softmax import dot_logsumexp, fuses_softmax
-from distkge.kernels.reference import cubes, paired, times  # torch.compile fuses these
-
-__all__ = [
-    "count_rivals",
-    "cubes",
-    "dot_logsumexp",
-    "exact_scores",
-    "fuses_softmax",
-    "paired",
-    "pairwise",
-    "times",
-    "update_rows",
-]
+from distkge.kernels.reference import cubes, paired
+from distkge.models.algebra import times  # torch.compile fuses these

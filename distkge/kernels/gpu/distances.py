@@ -9,7 +9,7 @@ from torch import Tensor
 
 from distkge.kernels import reference
 from distkge.kernels.gpu.tiles import as_columns, launch, place, split_sum
-from distkge.kernels.reference import Comparator
+from distkge.models.algebra import Comparator
 
 TINY = tl.constexpr(reference.TINY)
 STEEP = tl.constexpr(2.0**64)  # clamp(x * STEEP, -1, 1) is sign(x), unless 0 < |x| < 5e-20

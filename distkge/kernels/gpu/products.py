@@ -7,7 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from distkge.kernels.gpu.distances import distances
-from distkge.kernels.reference import TINY, Comparator
+from distkge.kernels.reference import TINY
+from distkge.models.algebra import Comparator
 
 RESOLUTION = 2.0**-8  # an L2 distance under this share of the query's norm is rounding noise
 

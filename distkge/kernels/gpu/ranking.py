@@ -7,7 +7,7 @@ from torch import Tensor
 
 from distkge.kernels.gpu.distances import sum_components
 from distkge.kernels.gpu.tiles import as_columns, launch, place
-from distkge.kernels.reference import Comparator
+from distkge.models.algebra import Comparator
 
 ROWS, COLUMNS, DEPTH = 64, 128, 16  # a tile of the product
 BLOCK, SPAN = 1024, 16384  # the scores that a counting program reads at once, and in all
@@ -83,7 +83,7 @@ def _count(
     tl.atomic_add(counts + 3 * row + 2, tl.sum(invalid).to(tl.int64), sem="relaxed")
 
 
-def count_rivals(scores: Tensor, targets: Tensor) -> Tensor:
+def count_higher(scores: Tensor, targets: Tensor) -> Tensor:
     """int64 [m, 3]: in each row of [m, n], the scores above its target, equal to it, and NaN."""
     m, n = scores.shape
     counts = scores.new_zeros(m, 3, dtype=torch.int64)

@@ -8,14 +8,14 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from distkge.kernels import reference
+from distkge import optim
 from distkge.kernels.gpu.tiles import launch
-from distkge.kernels.reference import Parts, joined
+from distkge.kernels.reference import SparseGradient, joined
 
-ADAGRAD_EPSILON = tl.constexpr(reference.ADAGRAD_EPSILON)
-ADAM_EPSILON = tl.constexpr(reference.ADAM_EPSILON)
-MEAN_RATE = tl.constexpr(1 - reference.ADAM_BETAS[0])
-SQUARE_RATE = tl.constexpr(1 - reference.ADAM_BETAS[1])
+ADAGRAD_EPSILON = tl.constexpr(optim.ADAGRAD_EPSILON)
+ADAM_EPSILON = tl.constexpr(optim.ADAM_EPSILON)
+MEAN_RATE = tl.constexpr(1 - optim.ADAM_BETAS[0])
+SQUARE_RATE = tl.constexpr(1 - optim.ADAM_BETAS[1])
 TILE = 1024  # the floats in a tile of narrow rows
 WIDEST_TILE = 4096  # a wider row is walked in pieces
 VARYING = ["rows", "count", "size"]  # no value or alignment of these compiles a kernel again
@@ -116,12 +116,7 @@ def _step(
 
 
 def update_rows(
-    optimizer: str,
-    table: Tensor,
-    state: Tensor,
-    parts: Parts,
-    rate: float,
-    slots: Tensor,
+    optimizer: str, table: Tensor, state: Tensor, parts: SparseGradient, rate: float, slots: Tensor
 ) -> None:
     """Sum the gradients of each row, then step in place. Rows outside the table are skipped.
 
@@ -130,7 +125,7 @@ def update_rows(
     rows, gradients = joined(parts)
     (size, width), count = table.shape, len(rows)
     assert table.is_contiguous() and state.is_contiguous() and len(slots) >= size
-    assert state.shape[1] == reference.state_width(optimizer, width)
+    assert state.shape[1] == optim.state_width(optimizer, width)
     columns = min(triton.next_power_of_2(width), WIDEST_TILE)
     per_tile = max(1, TILE // columns)
     batch = rows.contiguous(), slots, count, size

@@ -16,9 +16,10 @@ from distkge.kernels import reference
 from distkge.kernels.gpu import products
 from distkge.kernels.gpu.products import as_operand, pairwise
 from distkge.kernels.gpu.tiles import launch, place, split_sum
+from distkge.models import Comparator, losses
 
 LOG2E = tl.constexpr(math.log2(math.e))
-MASKED = tl.constexpr(reference.MASKED)
+MASKED = tl.constexpr(losses.MASKED)
 TILE = 64
 WIDEST = 256  # a wider tile does not fit in registers
 
@@ -188,9 +189,9 @@ def dot_logsumexp(
 ) -> Tensor:
     """float32 [groups, m]: the log-sum-exp of a query's dot products, less the excluded ones."""
     if not fuses_softmax(queries.shape[-1], queries.device):
-        scores = pairwise(queries, candidates, reference.Comparator.DOT)
+        scores = pairwise(queries, candidates, Comparator.DOT)
         excluded = reference.excluded(target_ids, candidate_ids)
-        return scores.masked_fill(excluded, reference.MASKED).logsumexp(-1)
+        return scores.masked_fill(excluded, losses.MASKED).logsumexp(-1)
     width = 16
     while width < queries.shape[-1]:
         width *= 2

@@ -1,0 +1,46 @@
+"""Readers of each input format. They yield `TextRows`, which `rows.checked` turns into triples."""
+
+from collections.abc import Callable, Iterator
+
+import pyarrow as pa
+
+from distkge.importing.options import ImportOptions
+from distkge.importing.readers.delimited import read_delimited, read_sif
+from distkge.importing.readers.files import File, reporting
+from distkge.importing.readers.jsonl import read_jsonl
+from distkge.importing.readers.openke import read_openke
+from distkge.importing.readers.rdf import read_rdf
+from distkge.importing.readers.rows import Part, TextRows, checked
+from distkge.importing.readers.tables import InMemory, read_in_memory, read_parquet
+from distkge.importing.tally import Tally
+from distkge.support.errors import UserError
+
+READERS: dict[str, Callable[..., Iterator[TextRows]]] = {
+    "text": read_delimited,
+    "sif": read_sif,
+    "jsonl": read_jsonl,
+    "parquet": read_parquet,
+    "ntriples": read_rdf,
+    "nquads": read_rdf,
+    "turtle": read_rdf,
+}
+WITH_COLUMNS = (read_delimited, read_jsonl, read_parquet, read_in_memory)
+
+
+def read(part: Part, options: ImportOptions, tally: Tally) -> Iterator[pa.RecordBatch]:
+    """The triples of one part, in batches: head, relation, tail, [types], [weight]."""
+    with reporting(part.name):
+        reader = _reader_of(part, options)
+        if reader not in WITH_COLUMNS and (
+            options.columns or options.type_columns or options.weight_column
+        ):
+            raise UserError(f"{part.name} has no columns to choose; leave out the column options")
+        for rows in reader(part, options, tally):
+            if len(batch := checked(rows, part.name, options, tally)):
+                yield batch
+
+
+def _reader_of(part: Part, options: ImportOptions) -> Callable[..., Iterator[TextRows]]:
+    if isinstance(part, File):
+        return READERS[part.format(options)]
+    return read_in_memory if isinstance(part, InMemory) else read_openke

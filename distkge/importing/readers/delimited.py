@@ -1,0 +1,92 @@
+"""TSV, CSV, space-separated text, and Cytoscape's SIF."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow.compute as pc
+
+from distkge.data.keys import expand
+from distkge.importing.options import ImportOptions
+from distkge.importing.readers.fields import Dialect, Fields, split
+from distkge.importing.readers.files import File, TextBlock
+from distkge.importing.readers.layout import TextLayout, dialect_of, layout_of
+from distkge.importing.readers.rows import TRIPLE, TextRows, mask
+from distkge.importing.tally import Tally
+
+SAMPLE_ROWS = 1000
+
+
+def read_delimited(file: File, options: ImportOptions, tally: Tally) -> Iterator[TextRows]:
+    lines, blocks = _peek(file, options, tally)
+    dialect, layout = dialect_of(lines, options), None
+    for fields in split(file.name, blocks, dialect):
+        rows = _not_blank(fields, tally)
+        if fields.unquoted:
+            tally.note("Quotes around fields are removed; --quotes no keeps them in the names.")
+        if layout is None and len(rows):
+            sample = [fields.row(row) for row in rows[:SAMPLE_ROWS]]
+            layout = layout_of(file.name, sample, dialect, options, tally)
+            tally.skip("header or title", layout.start)
+            rows = rows[layout.start :]
+        if layout is not None:
+            yield _table_rows(fields, _not_header(fields, rows, layout, tally), layout, dialect)
+
+
+def read_sif(file: File, options: ImportOptions, tally: Tally) -> Iterator[TextRows]:
+    """A line is a node, a relation and any number of targets. With tabs, names may have spaces."""
+    lines, blocks = _peek(file, options, tally)
+    delimiter = "\t" if any("\t" in line.strip() for line in lines) else " "
+    for fields in split(file.name, blocks, Dialect(delimiter, quotes="no")):
+        rows = _not_blank(fields, tally)
+        alone = fields.filled(1)[rows] == 0
+        tally.skip("nodes with no edge", alone.sum())
+        # A row for each target, or one with an empty tail for a line that has none.
+        targets = np.maximum(fields.filled(2)[rows[~alone]], 1)
+        owners, offsets = expand(targets)
+        rows = rows[~alone][owners]
+        places = zip(TRIPLE, (0, 1, 2 + offsets), strict=True)
+        yield TextRows({role: fields.column(at, rows) for role, at in places}, fields.lines[rows])
+
+
+def _peek(
+    file: File, options: ImportOptions, tally: Tally
+) -> tuple[list[str], Iterator[TextBlock]]:
+    """The first lines that are not blank, and the blocks from theirs on."""
+    blocks = file.blocks(options.encoding)
+    for block in blocks:
+        if lines := [line for line in block.lines() if line.strip(" \t")]:
+            return lines[:SAMPLE_ROWS], itertools.chain([block], blocks)
+        tally.skip("blank", block.data.count(b"\n"))
+    return [], blocks
+
+
+def _not_blank(fields: Fields, tally: Tally) -> np.ndarray:
+    rows = np.flatnonzero(fields.filled())
+    tally.skip("blank", len(fields.lines) - len(rows))
+    return rows
+
+
+def _not_header(fields: Fields, rows: np.ndarray, layout: TextLayout, tally: Tally) -> np.ndarray:
+    """Files that were joined with `cat` repeat their header."""
+    if layout.header is None:
+        return rows
+    same = rows
+    for at in layout.roles.values():
+        values = pc.utf8_ltrim(fields.column(at, same), "\ufeff")
+        same = same[mask(pc.equal(values, layout.header[at]).fill_null(False))]
+    tally.skip("header or title", len(same))
+    return rows[~np.isin(rows, same)]
+
+
+def _table_rows(fields: Fields, rows: np.ndarray, layout: TextLayout, dialect: Dialect) -> TextRows:
+    widths = fields.widths[rows]
+    ragged = (widths < layout.width) | (fields.filled(layout.width)[rows] > 0)
+
+    def cause(row: int) -> str:
+        mark = "tabs" if dialect.delimiter == "\t" else repr(dialect.delimiter)
+        hint = " (see --delimiter and --quotes)" if widths[row] == 1 or mark == "' '" else ""
+        return f"expected {layout.width} fields separated by {mark}, found {widths[row]}{hint}"
+
+    columns = {role: fields.column(at, rows) for role, at in layout.roles.items()}
+    return TextRows(columns, fields.lines[rows], faults=[(ragged, cause)])

@@ -1,0 +1,167 @@
+"""Works out from its first lines how a text file is laid out."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from distkge.importing.options import ImportOptions
+from distkge.importing.readers import columns
+from distkge.importing.readers.fields import NUMBER, Dialect
+from distkge.importing.readers.rows import TRIPLE
+from distkge.importing.tally import Tally, shown
+from distkge.support.errors import UserError
+
+DELIMITERS = "\t,;|"
+DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+MAX_TITLE_ROWS = 20
+QUOTED = re.compile(r'"(?:[^"]|"")*+"')
+RELATION_WORDS = ("relation", "predicate", "relationship", "relationtype")
+
+
+@dataclass(frozen=True)
+class TextLayout:
+    roles: dict[str, int]
+    width: int  # a row has this many fields, and any more are empty
+    header: list[str] | None
+    start: int  # how many of the sample's rows come before the data
+
+
+def dialect_of(lines: list[str], options: ImportOptions) -> Dialect:
+    if options.delimiter is None:
+        delimiter = _delimiter(lines)
+    else:
+        delimiter = DELIMITER_NAMES.get(options.delimiter, options.delimiter)
+        if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0':
+            raise UserError(
+                f"--delimiter takes one ASCII character, 'tab' or 'space', not {delimiter!r}"
+            )
+    as_csv = options.quotes == "auto" and delimiter not in "\t "
+    return Dialect(delimiter, "yes" if as_csv else options.quotes)
+
+
+def _delimiter(lines: list[str]) -> str:
+    """The mark that cuts most lines into one number of fields, three or more."""
+    if lines and (stated := re.fullmatch(r'"?sep=([\t,;|])"?', lines[0])):  # as Excel reads it
+        return stated[1]
+
+    def fitting(mark: str) -> int:
+        bare = lines if mark == "\t" else (QUOTED.sub("", line) for line in lines)
+        counts = Counter(line.count(mark) for line in bare)
+        return max((times for count, times in counts.items() if count >= 2), default=0)
+
+    def present(mark: str) -> int:
+        return sum(mark in line.strip() for line in lines)
+
+    # Names seldom hold a tab, and often hold a comma.
+    if 2 * present("\t") >= len(lines):
+        return "\t"
+    best = max(DELIMITERS, key=lambda mark: (fitting(mark), present(mark)))
+    spaced = sum(len(QUOTED.sub("_", line).split()) >= 3 for line in lines)
+    return " " if spaced > fitting(best) and 2 * present(best) <= len(lines) else best
+
+
+def layout_of(
+    file: str, sample: list[list[str]], dialect: Dialect, options: ImportOptions, tally: Tally
+) -> TextLayout:
+    """`sample` is the first rows that are not blank."""
+    earlier = tally.headers.get(dialect.delimiter)
+    at = 0 if sample[0] == earlier else _header_row(file, sample, options, tally)
+    header, start = (None, 0) if at is None else (sample[at], at + 1)
+    if header:
+        tally.headers[dialect.delimiter] = header
+    elif earlier and len(earlier) == len(sample[0]):
+        header = earlier  # a file that was cut into parts has its header only in the first
+        tally.note("Files with no header are read by the header of the file before them.")
+    data = sample[start:]
+    least = len(TRIPLE) + len(columns.requested(options).keys() - TRIPLE)
+    if header is None:
+        usual = Counter(len(row) for row in data if len(row) >= least).most_common(1)
+        names = next((row for row in data if usual and len(row) == usual[0][0]), data[0])
+        names = names + [""] * (least - len(names))  # short rows are reported by their line
+    else:
+        names = header
+    filled = [
+        index
+        for index, name in enumerate(names)
+        if len(names) == least
+        or (header and name)
+        or any(row[index : index + 1] > [""] for row in data)
+    ]
+    roles, assumed = columns.assign(file, names, options, named=bool(header), filled=filled)
+    width = max([*filled, *roles.values()]) + 1
+    if assumed and tally.is_graph:
+        whole = [row for row in data if len(row) >= width]
+        relations, tails = ([row[roles[role]] for row in whole] for role in ("relation", "tail"))
+        columns.check_order(file, roles, relations, tails)
+    if header:
+        used = ", ".join(f"{role} from {shown(header[index])}" for role, index in roles.items())
+        unused = [shown(header[index]) for index in filled if index not in roles.values()]
+        tally.note(f"Header: {used}" + (f"; ignored: {', '.join(unused[:10])}" if unused else ""))
+    return TextLayout(roles, width, header, start)
+
+
+def _header_row(
+    file: str, sample: list[list[str]], options: ImportOptions, tally: Tally
+) -> int | None:
+    if options.header == "no":
+        return None
+    wanted = columns.requested(options).values()
+    names = [column for column in wanted if not columns.is_position(column)]
+    top = sample[:MAX_TITLE_ROWS]
+    for at, row in enumerate(top):
+        if len(columns.known_roles(row)) == len(TRIPLE) or (
+            names and all(columns.find(name, row) is not None for name in names)
+        ):
+            _check_titles(file, sample, at, tally)
+            return at
+    first = next((at for at, row in enumerate(top) if sum(map(bool, row)) >= len(TRIPLE)), 0)
+    if options.header == "yes":
+        return first
+    row, rest = sample[first], sample[first + 1 :]
+    if names or not _stands_out(row, rest):
+        return None
+    likely = _names_columns(row, rest, options)
+    worded = any(columns.plain(field) in RELATION_WORDS for field in row)
+    if len(columns.known_roles(row)) >= 2 or (rest and worded) or (likely and options.columns):
+        tally.note(f"{file}: {_quote(row)} is taken as a header; if it is data, give --header no")
+        return first
+    if likely and len(rest) >= 10:
+        tally.note(
+            f"Warning: {file}: {_quote(row)} is read as a triple; "
+            "if it is a header, give --header yes"
+        )
+    return None
+
+
+def _check_titles(file: str, sample: list[list[str]], header: int, tally: Tally) -> None:
+    """Rows above a header are titles. One as wide as the header might be a triple."""
+    for at, row in enumerate(sample[:header]):
+        if sum(map(bool, row)) >= sum(map(bool, sample[header])):
+            words = [field for field in row if not NUMBER.fullmatch(field)]
+            if not _stands_out(words, sample[at + 1 :]):
+                raise UserError(
+                    f"{file}: {_quote(sample[header])} looks like a header, but triples come "
+                    "before it; move it to the top, or give --header no if it is a triple too"
+                )
+            tally.note(
+                f"{file}: {_quote(row)} is taken as a title; if it is data, give --header no"
+            )
+
+
+def _quote(row: list[str]) -> str:
+    return f"the row ({', '.join(map(shown, row[:5]))})"
+
+
+def _stands_out(row: list[str], rest: list[list[str]]) -> bool:
+    """Whether no field of a row is a number, or comes again in the rows below."""
+    below = {field for other in rest for field in other if field}
+    return not any(field in below or NUMBER.fullmatch(field) for field in row)
+
+
+def _names_columns(row: list[str], rest: list[list[str]], options: ImportOptions) -> bool:
+    """Whether a row has words above a column of numbers, or above relations that all repeat."""
+    table = list(zip(*(other for other in rest if len(other) == len(row)), strict=True))
+    relation = int(columns.requested(options).get("relation", "2")) - 1
+    return any(all(map(NUMBER.fullmatch, column)) for column in table) or (
+        0 <= relation < len(table) and min(Counter(table[relation]).values()) > 1
+    )

@@ -1,0 +1,105 @@
+"""N-Triples, N-Quads and Turtle, through pyoxigraph."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from distkge.importing.options import ImportOptions
+from distkge.importing.readers.files import File
+from distkge.importing.readers.rows import BATCH_ROWS, TRIPLE, TextRows
+from distkge.importing.tally import Tally
+from distkge.support.errors import UserError
+
+BASE = "distkge-base:/"  # for relative IRIs in Turtle, and taken off again
+# The parser gives a random label to each blank node that Turtle writes as [] or in a list.
+RANDOM_LABEL = re.compile(r"[0-9a-f]{24,32}")
+
+
+def read_rdf(file: File, options: ImportOptions, tally: Tally) -> Iterator[TextRows]:
+    """An IRI is named without its brackets, and a blank node as _:label. Graphs are merged."""
+    try:
+        import pyoxigraph as rdf
+    except ImportError:
+        raise UserError(
+            f"{file.name} is RDF, which needs the rdf extra: pip install pyoxigraph"
+        ) from None
+
+    kind = file.format(options)
+    anonymous: dict[str, int] = {}
+    scope = ""
+
+    def name(term: Any) -> str:
+        nonlocal scope
+        if isinstance(term, rdf.NamedNode):
+            return term.value.removeprefix(BASE)
+        if kind == "turtle" and RANDOM_LABEL.fullmatch(term.value):
+            scope = scope or file.place.describe()["sha256"][:12]
+            return f"_:{scope}-{anonymous.setdefault(term.value, len(anonymous))}"
+        return f"_:{term.value}"
+
+    syntax = {
+        "ntriples": rdf.RdfFormat.N_TRIPLES,
+        "nquads": rdf.RdfFormat.N_QUADS,
+        "turtle": rdf.RdfFormat.TURTLE,
+    }[kind]
+    if kind == "turtle":
+        statements = _whole(file, options, lambda source: rdf.parse(source, syntax, base_iri=BASE))
+    else:
+        statements = _by_line(file, options, tally, lambda source: rdf.parse(source, syntax))
+    done = 0
+    while batch := list(itertools.islice(statements, BATCH_ROWS)):
+        triples, numbers = [], []
+        for number, quad in enumerate(batch, done + 1):
+            if isinstance(tail := quad.object, rdf.Literal):
+                tally.skip("literals")
+            elif isinstance(tail, rdf.Triple):
+                tally.skip("triple terms")
+            else:
+                triples.append((name(quad.subject), name(quad.predicate), name(tail)))
+                numbers.append(number)
+        done += len(batch)
+        if triples:
+            table = dict(zip(TRIPLE, zip(*triples, strict=True), strict=True))
+            yield TextRows.of(table, numbers, "statement")
+
+
+def _by_line(file: File, options: ImportOptions, tally: Tally, parse: Any) -> Iterator[Any]:
+    """A block with an error is parsed again line by line, to name or skip just the bad lines."""
+    for block in file.blocks(options.encoding, allow_nul=True):
+        try:
+            yield from list(parse(block.data))
+        except SyntaxError:
+            for number, line in enumerate(block.lines(), block.first):
+                try:
+                    yield from list(parse(line + "\n"))
+                except SyntaxError as error:
+                    if options.bad_lines == "error":
+                        fix = "correct it, or give --bad-lines skip"
+                        raise _refusal(file, number, error, fix) from None
+                    tally.skip("malformed")
+
+
+def _whole(file: File, options: ImportOptions, parse: Any) -> Iterator[Any]:
+    blocks = file.blocks(options.encoding, allow_nul=True)
+
+    class Source:
+        rest = memoryview(b"")
+
+        def read(self, size: int) -> bytes:
+            if not self.rest and (block := next(blocks, None)):
+                self.rest = memoryview(block.data)
+            piece, self.rest = self.rest[:size], self.rest[size:]
+            return bytes(piece)
+
+    try:
+        yield from parse(Source())
+    except SyntaxError as error:
+        raise _refusal(file, error.lineno, error, "correct it") from None
+    except MemoryError as error:  # the parser's limit on one term
+        raise UserError(f"{file.name} has a term that is too long: {error}") from None
+
+
+def _refusal(file: File, line: int | None, error: SyntaxError, fix: str) -> UserError:
+    cause = re.sub(r"^Parser error .*?: ", "", error.msg)
+    return UserError(f"{file.name}, line {line}: syntax error: {cause!r:.200}; {fix}")

@@ -1,0 +1,152 @@
+"""Finds the parts of each split in whatever the user named."""
+
+import glob
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from distkge.data.dataset import SPLITS
+from distkge.importing.downloads import BENCHMARKS, download, unpack_benchmark
+from distkge.importing.options import ImportOptions
+from distkge.importing.readers.files import File
+from distkge.importing.readers.openke import OpenKEFile
+from distkge.importing.readers.rows import Part
+from distkge.importing.readers.tables import InMemory
+from distkge.support.console import say
+from distkge.support.declare import suggestion
+from distkge.support.errors import UserError
+from distkge.support.storage import MARKER, Location
+
+Parts = dict[str, list[Part]]
+SPLIT_WORDS = {"training": "train", "dev": "valid", "val": "valid", "validation": "valid"}
+SPLIT_WORDS |= {"testing": "test"} | {split: split for split in SPLITS}
+WORD = f"({'|'.join(SPLIT_WORDS)})"
+# train.tsv, wiki_train.txt, train-00000-of-00004.parquet, train/ and split=train/
+SPLIT_NAME = re.compile(rf"(?:.*[-_.= ])?{WORD}(?:[-_]?\d+(?:-of-\d+)?)?(?:\..*)?")
+# Failing those, train_data.csv or trainset.txt. Beside train.txt, test_negatives.txt is no split.
+LOOSE_SPLIT_NAME = re.compile(rf"(?:.*[-_.= ])?{WORD}(?:set|data|triples)?(?:[-_. ].*)?")
+HIDDEN = re.compile(r"[._].*|.*\.crc|thumbs\.db|desktop\.ini")  # the markers of other tools
+PAPERWORK = re.compile(r".*\.md|(.*[-_/])?(readme|licen[cs]e)(\.txt)?")
+NOT_TRIPLES = re.compile(r"\.(py|sh|ipynb|log|ya?ml|toml|pickle|pkl|npy|pt)")  # such as train.py
+
+
+@contextmanager
+def find_parts(source: Any, options: ImportOptions) -> Iterator[Parts]:
+    """The parts of train, and of the other splits that are given. Downloads last until the exit."""
+    with tempfile.TemporaryDirectory(prefix="distkge-") as scratch:
+        parts = _of_source(source, scratch)
+        for split in ("valid", "test"):
+            if (given := getattr(options, split)) is not None:
+                files = list(_data(_files(os.fspath(given), scratch)).values())
+                # A file that a folder or glob took in belongs only to the split that names it.
+                parts = {key: [part for part in parts[key] if part not in files] for key in parts}
+                parts[split] = list(files)
+        if not parts.get("train"):
+            raise UserError(f"{source} has no train triples, only valid or test")
+        yield parts
+
+
+def _of_source(source: Any, scratch: str) -> Parts:
+    if isinstance(source, Location):
+        source = str(source)
+    if not isinstance(source, str | os.PathLike):
+        return {"train": [InMemory.of(source)]}
+    path = os.fspath(source)
+    is_name = not os.path.exists(path) or os.path.exists(os.path.join(path, MARKER))  # as --out
+    if path == "demo" and is_name:
+        from distkge.data.demo import demo_splits
+
+        return {split: [InMemory.of(triples)] for split, triples in demo_splits().items()}
+    if path.lower() in BENCHMARKS and is_name:
+        return {split: [file] for split, file in unpack_benchmark(path.lower(), scratch).items()}
+
+    files = _files(path, scratch)
+    if "train2id.txt" in files:
+        return OpenKEFile.splits(files)
+    return _by_split(_data(files))
+
+
+def _files(path: str, scratch: str) -> dict[str, File]:
+    """The files of a path, each with its name below the folder or the glob's fixed start."""
+    if re.match("https?://", path):
+        return {"": download(path, scratch)}
+    place = Location.of(path)
+    try:
+        if place.fs.isfile(place.path):
+            return {"": File(place, path)}
+        if place.fs.isdir(place.path):
+            root, found = place.path, _walk(place)
+        elif glob.has_magic(path):
+            root = re.split(r"[*?\[]", place.path)[0].rpartition("/")[0]
+            matches = [Location(place.fs, match) for match in place.fs.glob(place.path)]
+            found = [file for match in matches for file in _walk(match)]
+        else:
+            hint = suggestion(path, ["demo", *BENCHMARKS])
+            raise UserError(f"{path}: no such file or folder{hint}")
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error}") from error
+    named = {file.path[len(root) :].lstrip("/"): file for file in found}
+    if MARKER in named:
+        raise UserError(
+            f"{path} is distkge's own output, or an import that did not finish; "
+            "give the triples that it was made from"
+        )
+    # What distkge wrote inside the folder is not input.
+    ours = tuple(name.removesuffix(MARKER) for name in named if name.endswith(f"/{MARKER}"))
+    files = {
+        name: File(file, str(file))
+        for name, file in sorted(named.items())
+        if not name.startswith(ours)
+        and not any(HIDDEN.fullmatch(step.lower()) for step in name.split("/"))
+    }
+    if all(PAPERWORK.fullmatch(name.lower()) for name in files):
+        raise UserError(f"{path} has no files of triples")
+    return files
+
+
+def _walk(place: Location) -> list[Location]:
+    """The files at or below a path. Unlike fsspec's `find`, this follows links to folders."""
+    if not place.fs.isdir(place.path):
+        return [place]
+    names = [name for name in place.children() if name == MARKER or not name.startswith(".")]
+    return [file for name in names for file in _walk(place / name)]
+
+
+def _data(files: dict[str, File]) -> dict[str, File]:
+    _leave_out([name for name in files if PAPERWORK.fullmatch(name.lower())])
+    return {name: file for name, file in files.items() if not PAPERWORK.fullmatch(name.lower())}
+
+
+def _leave_out(names: list[str]) -> None:
+    if names:
+        say(f"Not read: {', '.join(names[:5])}" + f" and {len(names) - 5} more" * (len(names) > 5))
+
+
+def _by_split(files: dict[str, File]) -> Parts:
+    """Files named for splits are those splits. Otherwise all are parts of one table."""
+    parts, others = _named_splits(files, SPLIT_NAME)
+    if "train" not in parts:
+        loose, rest = _named_splits(files, LOOSE_SPLIT_NAME)
+        if "train" not in loose:
+            for split, its_files in parts.items():
+                say(f"{its_files[0].name} is read as the {split} split, by its name.")
+            return parts | {"train": [files[name] for name in others]}
+        parts, others = loose, rest
+    _leave_out(others)
+    return parts
+
+
+def _named_splits(files: dict[str, File], pattern: re.Pattern) -> tuple[Parts, list[str]]:
+    """The files whose path names a split, and the names of the others."""
+    parts: Parts = {}
+    others = []
+    for name, file in files.items():
+        words = [found[1] for step in name.lower().split("/") if (found := pattern.fullmatch(step))]
+        if words and not NOT_TRIPLES.fullmatch(file.suffix):
+            parts.setdefault(SPLIT_WORDS[words[-1]], []).append(file)
+        else:
+            others.append(name)
+    return parts, others

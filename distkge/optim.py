@@ -1,0 +1,38 @@
+"""What each optimizer is, apart from its update rule, which is `update_rows` of the kernels.
+
+All are sparse: a step changes only the rows that its batch used, and their state.
+"""
+
+import math
+from typing import NamedTuple
+
+ADAGRAD_EPSILON = 1e-10
+ADAM_EPSILON = 1e-8
+ADAM_BETAS = (0.9, 0.999)
+
+
+class Optimizer(NamedTuple):
+    per_value: int  # floats of state for each value of a row; Adam's moments lie side by side
+    per_row: int
+    dot_lr: float  # the default rate of a dot-product model
+    distance_lr: float  # that of a distance model, as a multiple of its initial scale
+    for_relations: str = ""  # one to use in its place, as relations are few
+
+
+OPTIMIZERS = {
+    "adagrad": Optimizer(1, 0, 0.3, 1),
+    "row-adagrad": Optimizer(0, 1, 0.4, 2, for_relations="adagrad"),
+    "adam": Optimizer(2, 0, 0.005, 0.1),
+    "sgd": Optimizer(0, 0, 0, 0),  # its rates follow from the graph's busiest rows
+}
+
+
+def state_width(optimizer: str, width: int) -> int:
+    """The floats of state for a row of `width` values."""
+    return OPTIMIZERS[optimizer].per_value * width + OPTIMIZERS[optimizer].per_row
+
+
+def bias_correction(optimizer: str, updates: int) -> float:
+    """What the rate is multiplied by in the step with this number, counted from 1."""
+    first, second = (1 - beta**updates for beta in ADAM_BETAS)
+    return math.sqrt(second) / first if optimizer == "adam" else 1

@@ -1,0 +1,1 @@
+"""What a run writes for other programs and for people: exports, and the report."""

@@ -1,0 +1,136 @@
+"""One self-contained HTML page about a run. It has no scripts, and loads nothing."""
+
+import math
+from collections import Counter
+from html import escape
+from typing import Any
+
+import numpy as np
+
+from distkge.data.patterns import find_patterns
+from distkge.inference.evaluation import BREAKDOWNS, evaluate
+from distkge.inference.ranking import quick_test_size, triples_to_rank
+from distkge.inference.scoring import Scorer
+from distkge.outputs import charts
+from distkge.parallel.group import Group
+from distkge.store.run import RunFolder
+from distkge.support.errors import UserError
+from distkge.support.storage import Location, PathLike
+from distkge.tables.reader import look_up
+
+MOST_ROWS = 300
+MOST_ANGLES = 24  # relations whose angles are drawn
+START = b"<!doctype html><html lang=en><meta charset=utf-8><meta name=generator content=distkge>"
+HEAD = """
+<meta http-equiv=Content-Security-Policy content="default-src 'none'; style-src 'unsafe-inline'">
+<meta name=viewport content="width=device-width">
+<style>
+:root { color-scheme: light dark }
+body { font: 15px/1.45 system-ui, sans-serif; max-width: 940px; margin: 2em auto; padding: 0 1em }
+h2 { margin-top: 1.6em }
+h1, td, figcaption { overflow-wrap: anywhere }
+table { border-collapse: collapse; margin: .8em 0 }
+th, td { padding: 3px 10px; border-bottom: 1px solid #8884; text-align: left }
+.n { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums }
+figure { display: inline-block; max-width: 100%; margin: 0 14px 14px 0; vertical-align: bottom }
+figcaption { font-weight: 600; font-size: 13px }
+svg { fill: #3b78c4 }
+text { fill: currentColor; font-size: 11px }
+polyline { fill: none; stroke: #3b78c4; stroke-width: 2 }
+.grid { stroke: #8884 }
+</style>
+"""
+
+
+def write_report(run: RunFolder, scorer: Scorer, out: PathLike | None) -> str:
+    file = run.folder / "report.html" if out is None else Location.of(out)
+    if file.exists() and (file.children() or file.fs.cat_file(file.path, 0, len(START)) != START):
+        raise UserError(f"{file} exists, and is not a distkge report; choose another --out")
+    info, name = run.info(), run.folder.path.rpartition("/")[2]
+    summary = (
+        f"{run.options.model} of dimension {run.options.dim}, on {info['entities']:,} entities,"
+        f" {info['relations']:,} relations and {info['train']:,} edges."
+        f" The model is that of epoch {run.snapshot['epoch']} of {info['epochs_done']}."
+    )
+    options = [(k.replace("_", "-"), str(v)) for k, v in info["options"].items() if v is not None]
+    sections = {
+        "Training": _training(run.metrics()),
+        **_scores(run, scorer),
+        "Patterns in the graph": _patterns(run),
+        "Angles": _angles(run) if scorer.model.has_angles else "",
+        "Options": charts.table(("option", "value"), options),
+    }
+    body = "".join(f"<h2>{escape(title)}</h2>{html}" for title, html in sections.items() if html)
+    title = escape(f"distkge: {name}")
+    page = f"{HEAD}<title>{title}</title><h1>{title}</h1>{_text(summary)}{body}</html>\n"
+    file.clear_drafts()
+    file.write(START + page.encode())
+    return str(file)
+
+
+def _text(text: str) -> str:
+    return f"<p>{escape(text)}</p>"
+
+
+def _training(metrics: list[dict[str, Any]]) -> str:
+    titles = {"loss": "Loss", "valid_mrr": "Validation MRR"}
+    curves = {k: [(line["epoch"], line[k]) for line in metrics if k in line] for k in titles}
+    html = "".join(charts.curve(titles[k], points) for k, points in curves.items() if points)
+    seconds = sum((Counter(line["phases"]) for line in metrics), Counter[str]())
+    if seconds:
+        html += charts.bars("Where rank 0's time went", dict(seconds.most_common()))
+        html += _text("Reading and sampling run on threads of their own, beside the other phases.")
+    return html
+
+
+def _scores(run: RunFolder, scorer: Scorer) -> dict[str, str]:
+    split = "test" if run.dataset.sizes["test"] else "valid"
+    triples, _ = triples_to_rank(run, split, quick_test_size(run.options, run.dataset))
+    if not len(triples):
+        return {"Scores": _text("The graph has no held-out triples, and so no scores.")}
+    found = evaluate(run.dataset, scorer, triples, BREAKDOWNS, baseline=True)
+    keys = "triples", "mrr", "hits@1", "hits@10"
+
+    def table(title: str, groups: dict[str, Any]) -> str:
+        rows = [(name, *(s[k] for k in keys), s["baseline"]["mrr"]) for name, s in groups.items()]
+        return _capped((title, "triples", "MRR", "hits@1", "hits@10", "popularity's MRR"), rows)
+
+    protocol = f"Filtered ranks among all entities, on {len(triples):,} {split} triples."
+    sides = {f"{side}s": scores for side, scores in found["by_side"].items()}
+    overall = table("predicting", {"both sides": found, **sides}) + table("kind", found["by_kind"])
+    return {
+        "Scores": _text(protocol) + overall,
+        "Scores by relation": table("relation", found["by_relation"]),
+    }
+
+
+def _patterns(run: RunFolder) -> str:
+    report = find_patterns(run.dataset)
+    shown: Counter[str] = Counter()
+    rows = []
+    for found in report.patterns:
+        shown[found["pattern"]] += 1
+        if shown[found["pattern"]] <= 10:
+            names = "  ·  ".join(found["relations"])
+            rows.append((found["pattern"], names, found["support"], float(found["confidence"])))
+    note = f"The best-supported of each kind, of {len(report.patterns):,} in all."
+    if report.given_away is not None:
+        note += f" A mirror or an inverse gives away {report.given_away:.1%} of the test split."
+    return _text(note) + charts.table(("pattern", "relations", "support", "confidence"), rows)
+
+
+def _angles(run: RunFolder) -> str:
+    rows = run.dataset.relation_rows
+    ids = np.argsort(-rows["edges"].to_numpy(), kind="stable")[:MOST_ANGLES]
+    wrapped = (look_up(run.rows("relations"), ids, Group()).double() + math.pi) % math.tau
+    figures = [
+        charts.angles(rows["name"][i].as_py(), np.histogram(one, 25, (0, math.tau))[0].tolist())
+        for i, one in zip(ids, wrapped.numpy(), strict=True)
+    ]
+    note = "The rotations of the most frequent relations. A symmetric one has them near 0 and ±π."
+    return _text(note) + "".join(figures)
+
+
+def _capped(header: tuple[str, ...], rows: list[Any]) -> str:
+    more = len(rows) - MOST_ROWS
+    return charts.table(header, rows[:MOST_ROWS]) + _text(f"And {more:,} more.") * (more > 0)

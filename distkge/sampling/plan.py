@@ -1,0 +1,67 @@
+"""How much the samplers read and make at a time. It is the same on every worker."""
+
+import math
+from dataclasses import dataclass
+
+from distkge.parallel.schedule import Partitioning
+from distkge.sampling.shape import BatchShape
+
+# The edges of a window, the edges of a block, and how many of each are made ahead.
+HOST_SIZES, CARD_SIZES = (1 << 20, 1 << 15, 1), (1 << 21, 1 << 20, 6)
+BLOCK_BYTES = 1 << 25
+SAMPLE_USES = 8  # how often a row of a parked partition is drawn before another takes its place
+
+
+@dataclass(frozen=True)
+class SamplerPlan:
+    shape: BatchShape
+    entities: Partitioning
+    relations: Partitioning
+    subrounds: int  # in a round
+    subround_windows: int
+    block_steps: int
+    block_bytes: int
+    depth: int
+    host_bytes: int  # about what the windows and blocks under way take
+
+    @classmethod
+    def of(
+        cls, shape: BatchShape, entities: Partitioning, edges: int, known: bool, is_cpu: bool
+    ) -> "SamplerPlan":
+        window_edges, block_edges, depth = HOST_SIZES if is_cpu else CARD_SIZES
+        round_edges, subrounds = edges / (entities.workers * entities.rounds), 1
+        if entities.sample and shape.draws:
+            shown = entities.sample * entities.per_worker
+            steps = max(1, SAMPLE_USES * shown // shape.draws)
+            subrounds = math.ceil(round_edges / (steps * shape.edges))
+        subround_windows = math.ceil(round_edges / subrounds / window_edges)
+        step_bytes = 12 * math.prod(shape.entity_ids) + 24 * shape.edges
+        step_bytes += 2 * shape.edges * shape.negatives * known
+        step_bytes += 12 * shape.relation_rows * shape.with_all_relations
+        block_steps = max(1, min(block_edges // shape.edges, BLOCK_BYTES // step_bytes, 128))
+        window_bytes = 24 * round_edges / (subrounds * subround_windows)
+        block_bytes = min(block_steps, math.ceil(2 * round_edges / shape.edges)) * step_bytes
+        host_bytes = (depth + 3) * int(window_bytes + block_bytes)
+        relations = Partitioning(shape.relation_rows, entities.workers, 1)
+        sizes = block_steps, block_bytes, depth, host_bytes
+        return cls(shape, entities, relations, subrounds, subround_windows, *sizes)
+
+    @property
+    def windows(self) -> int:
+        """In a round."""
+        return self.subrounds * self.subround_windows
+
+    @property
+    def entity_inbox(self) -> range:
+        return _inbox(self.entities, self.shape.draws)
+
+    @property
+    def relation_inbox(self) -> range:
+        shape = self.shape
+        used = shape.relation_rows if shape.with_all_relations else math.prod(shape.relation_ids)
+        return _inbox(self.relations, used)
+
+
+def _inbox(layout: Partitioning, used: int) -> range:
+    """The rows of a worker's table for what a step fetches from the others."""
+    return range(layout.rows, layout.rows + min(used, layout.count) * (layout.workers > 1))

@@ -1,0 +1,1 @@
+"""Plumbing that knows nothing of graphs: messages, errors, options, storage and numba."""

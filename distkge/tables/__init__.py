@@ -1,0 +1,1 @@
+"""Embedding tables with their optimizer state: partitioned, parked, and served to other workers."""
