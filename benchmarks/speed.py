@@ -25,8 +25,9 @@ from distkge.data.synthetic import generate
 from distkge.options import LOSSES
 
 PEERS = Path(__file__).with_name("peers")
-# As the peers train: row-wise Adagrad, no regulariser, and only the target masked.
+# As the peers train: row-wise Adagrad, no regulariser, uniform negatives, only the target masked.
 BARE = {"optimizer": "row-adagrad", "regularization": 0, "mask": "target"}
+BARE |= {"own_negatives": 0, "anchor_negative": False}
 SHAPE = ("model", "dim", "batch_size", "negatives", "chunk_size")
 COMPLEX = dict(zip(SHAPE, ("complex", 200, 1000, 100, 100), strict=True))
 ROTATE = dict(zip(SHAPE, ("rotate", 400, 1024, 64, 64), strict=True))

@@ -1,67 +1,76 @@
-"""Accuracy as workers are added and partitions park, with global and with local negatives.
+"""Accuracy as workers are added and partitions park, at dim 64.
 
-python -m benchmarks.workers [--data FOLDER]
+python -m benchmarks.workers GRAPH... [--epochs N] [--model NAME] [--results FILE.json]
+
+Every job of a graph has the options that its run on one worker chose. FILE.json keeps the scores,
+so that the same command goes on, and the plot has all of them.
 """
 
 import argparse
-import statistics
+import json
+import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
-from benchmarks.common import IMAGES, axes, graph, table, train_and_test
+import distkge
+from benchmarks.common import IMAGES, axes, table
 
-FREEBASE = {"recipe": "complex-fb15k-237-small", "batch_size": 8192, "epochs": 20}
-WORDNET = {"recipe": "complex-wn18rr-small", "batch_size": 8192}
-# A label, the job, and the seeds with global negatives. Of a worker's ten partitions, two are on
-# its device, and the visitors take the room of half a one.
 JOBS = {
-    "fb15k-237": [
-        ("1", {}, 3),
-        ("2", {"workers": 2}, 1),
-        ("4", {"workers": 4}, 1),
-        ("8", {"workers": 8}, 3),
-        ("1, ¼ resident", {"partitions": 10}, 3),
-        ("2, ¼ resident", {"workers": 2, "partitions": 20}, 1),
-        ("4, ¼ resident", {"workers": 4, "partitions": 40}, 1),
-    ],
-    "wn18rr": [("1", {}, 1), ("8", {"workers": 8}, 1), ("1, ¼ resident", {"partitions": 10}, 1)],
+    "1 worker": {},
+    "2 workers": {"workers": 2},
+    "8 workers": {"workers": 8},
+    "16 partitions": {"partitions": 16},
+    "16 partitions on 2": {"workers": 2, "partitions": 16},
 }
+Results = dict[str, dict[str, float]]
 
 
-def measure(folder: str | None, results: dict[str, list]) -> Iterator[list[Any]]:
-    for (name, jobs), recipe in zip(JOBS.items(), (FREEBASE, WORDNET), strict=True):
-        for label, job, seeds in jobs:
-            data, options = graph(folder, name), {**recipe, **job, "eval_every": 0}
-            found = [train_and_test(data, {**options, "seed": i})["mrr"] for i in range(seeds)]
-            # One worker with the whole table has every entity at hand.
-            local = (
-                train_and_test(data, {**options, "local_negatives": True})["mrr"]
-                if job
-                else found[0]
-            )
-            results.setdefault(name, []).append((label, statistics.mean(found), local))
-            each = f" ({', '.join(f'{x:.4f}' for x in found)})" * (seeds > 1)
-            yield [name, label, f"{statistics.mean(found):.4f}{each}", f"{local:.4f}"]
+def measure(given: argparse.Namespace, results: Results) -> Iterator[list[Any]]:
+    for data in given.graphs:
+        name = f"{Path(data).name}, {given.model}, {given.epochs or 'default'} epochs"
+        found = results.setdefault(name, {})
+        options = {"model": given.model, "dim": 64, "epochs": given.epochs, "eval_every": 0}
+        for label, job in JOBS.items():
+            if label not in found:
+                with tempfile.TemporaryDirectory() as folder:
+                    weight = found.get("regularization")
+                    run = distkge.train(
+                        data, folder, **options, **job, regularization=weight, quiet=True
+                    )
+                    found |= {
+                        label: run.evaluate()["mrr"],
+                        "regularization": run.options.regularization,
+                    }
+                if given.results:
+                    given.results.write_text(json.dumps(results))
+        yield [name, *(f"{found[label]:.3f}" for label in JOBS)]
 
 
-def plot(results: dict[str, list]) -> None:
-    figure, panels = axes(10, 3.2, 2)
-    panels[0].get_gridspec().set_width_ratios([7, 3])
-    for panel, (name, rows) in zip(panels, results.items(), strict=True):
-        labels, everywhere, local = zip(*rows, strict=True)
-        labels = [label.replace(", ", "\n") for label in labels]
-        panel.axhline(everywhere[0], color="0.8", linewidth=1, zorder=0)
-        panel.plot(labels, local, "s", color="#d08030", label="local negatives")
-        panel.plot(labels, everywhere, "o", color="#3b78c4", label="global negatives (the default)")
-        panel.set(title=name, xlabel="workers", ylabel="test MRR", xlim=(-0.5, len(labels) - 0.5))
-    panels[0].legend(frameon=False, loc="lower left")
+def plot(results: Results) -> None:
+    figure, (panel,) = axes(9, 3.6)
+    for (name, found), marker in zip(results.items(), "osD^v<>PX*", strict=False):
+        panel.plot(
+            list(JOBS),
+            [found[x] - found["1 worker"] for x in JOBS],
+            marker + "-",
+            label=name,
+            linewidth=0.7,
+        )
+    panel.axhspan(-0.01, 0.01, color="0.93", zorder=0)
+    panel.set(ylabel="test MRR, less that of one worker")
+    panel.legend(frameon=False, fontsize=8, loc="center left", bbox_to_anchor=(1, 0.5))
     figure.savefig(IMAGES / "workers.png", dpi=110)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", metavar="FOLDER", help="with a folder of splits for each graph")
-    found: dict[str, list] = {}
-    header = "Graph", "Workers", "Global negatives", "Local negatives"
-    table(header, measure(parser.parse_args().data, found))
-    plot(found)
+    parser.add_argument("graphs", nargs="+", metavar="GRAPH")
+    parser.add_argument("--epochs", type=int)
+    parser.add_argument("--model", default="complex")
+    parser.add_argument("--results", type=Path, metavar="FILE.json")
+    arguments = parser.parse_args()
+    kept = arguments.results and arguments.results.exists()
+    scores: Results = json.loads(arguments.results.read_text()) if kept else {}
+    table(["Test MRR", *JOBS], measure(arguments, scores))
+    plot({name: found for name, found in scores.items() if found.keys() >= JOBS.keys()})

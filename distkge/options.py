@@ -44,7 +44,11 @@ class TrainOptions:
     mask: str = option(
         AUTO, "negatives to ignore: the target, or all known edges", choices=("target", "known")
     )
-    degree_negatives: float = option(0.0, "share of negatives drawn by degree", least=0, most=1)
+    own_negatives: float = option(
+        AUTO, "share of a chunk's negatives that are its own answers; 0 draws all", least=0, most=1
+    )
+    anchor_negative: bool = option(AUTO, "count a query's given entity as one more negative")
+    degree_negatives: float = option(0.0, "share of the draws that go by degree", least=0, most=1)
     negative_pool: int | None = option(None, "most negatives of a worker in a step", least=1)
     local_negatives: bool = option(False, "draw negatives from the partitions at hand alone")
 
@@ -89,11 +93,8 @@ class JobOptions:
     peer_timeout: float = option(60.0, "seconds of silence after which a peer is lost", least=2)
 
     overlap: bool | None = option(
-        None,
-        "move partitions behind the compute (default: between workers when they are large, and"
-        " between a GPU and where they park)",
+        None, "park and fetch partitions behind the compute (default: on a GPU)"
     )
-
     compile: bool | None = option(
         None, "compile the step on a GPU (default: when the run is long enough to repay it)"
     )

@@ -43,15 +43,16 @@ def project(name, e, rest):
     return e
 
 
-def loss(options, s, rivals, factors):
+def loss(options, s, rivals, shares, scale=1.0):
+    """A uniform draw has a share of 1, and stands for `scale` entities."""
     if options.loss == "softmax":
-        return -s + torch.cat([s[None], rivals + factors.log()]).logsumexp(0)
+        return -s + torch.cat([s[None], rivals + (scale * shares).log()]).logsumexp(0)
     if options.loss == "margin":
-        return (options.margin - s + rivals).clamp(min=0).sum()
+        return (shares * (options.margin - s + rivals).clamp(min=0)).sum()
     if options.loss == "logistic":
-        mean = logsigmoid(-rivals).sum() / max(1, len(rivals))
+        mean = (shares * logsigmoid(-rivals)).sum() / shares.sum().clamp(min=1e-30)
         return -logsigmoid(s) - options.negative_weight * mean
-    p = (options.temperature * rivals.detach()).softmax(0)
+    p = (options.temperature * rivals.detach() + shares.log()).softmax(0)
     return -logsigmoid(s) - (p * logsigmoid(-rivals)).sum()
 
 
@@ -64,7 +65,7 @@ def penalty(options, anchor, r, target, query):
 
 
 def edge_terms(options, graph, entities, relations, edge, negatives):
-    """Loss + regulariser of an edge, summed over both sides. `negatives` has ids for each side."""
+    """Loss + regulariser of an edge, over both sides. Each side has (id, log share) pairs."""
     h, r, t = edge
     total = 0
     for side, (anchor, target) in enumerate([(h, t), (t, h)]):
@@ -80,16 +81,19 @@ def edge_terms(options, graph, entities, relations, edge, negatives):
             )
 
         exact = options.negatives == "all"
-        ids = [j for j in (range(graph.entities) if exact else negatives[side]) if j != target]
+        drawn = [(j, 0.0) for j in range(graph.entities)] if exact else negatives[side]
+        drawn = [(j, math.exp(log)) for j, log in drawn if j != target]
         if options.mask == "known":
-            ids = [j for j in ids if ((h, r, j) if side == 0 else (j, r, t)) not in graph.train]
-        factors = torch.ones(len(ids), dtype=torch.float64)
-        if not exact:
-            share = options.degree_negatives
-            chances = share * graph.degrees / graph.degrees.sum() + (1 - share) / graph.entities
-            factors = 1 / (options.negatives * chances[ids])
-            factors = factors * (1 if options.correction else options.negatives / graph.entities)
-        total = total + loss(options, scores(target), scores(ids), factors)
+            drawn = [x for x in drawn if ((h, r, x[0]), (x[0], r, t))[side] not in graph.train]
+        scale = 1 if exact or not options.correction else graph.entities / options.negatives
+        if options.anchor_negative and anchor != target:
+            share = 1 / scale if options.loss == "softmax" else options.negatives / graph.entities
+            drawn.append((anchor, share))
+        ids, shares = (
+            [j for j, _ in drawn],
+            torch.tensor([x for _, x in drawn], dtype=torch.float64),
+        )
+        total = total + loss(options, scores(target), scores(ids), shares, scale)
         if options.regularization:
             query = None
             if options.regularizer == "dura":  # of RESCAL
@@ -139,6 +143,7 @@ class Optimizer:
             rate *= math.sqrt(1 - 0.999**self.steps) / (1 - 0.9**self.steps)
             g = self.mean[rows] / (self.square[rows].sqrt() + 1e-8)
         elif self.name != "sgd":
+            assert self.name in ("adagrad", "row-adagrad")
             self.square[rows] += g**2 if self.name == "adagrad" else (g**2).mean(1, keepdim=True)
             g = g / (self.square[rows].sqrt() + 1e-10)
         self.values[rows] -= rate * g

@@ -8,6 +8,7 @@ import torch
 
 from distkge.data.dataset import Dataset
 from distkge.models.registry import find_model
+from distkge.optim import OPTIMIZERS
 from distkge.options import JobOptions, TrainOptions
 from distkge.parallel.join import join
 from distkge.parallel.launch import launch
@@ -17,6 +18,7 @@ from distkge.training.runner import epochs
 from distkge.training.unsaved import fresh_trainer
 
 BASE = {"dim": 6, "epochs": 1, "batch_size": 96, "negatives": 5, "chunk_size": 16}
+OWN = {"own_negatives": 0.5, "anchor_negative": True}
 BASE |= {"init_scale": 0.4, "lr": 0.02, "relation_lr": 0.01, "lr_decay": "none"}
 
 
@@ -63,7 +65,6 @@ def _record(dataset, values, group):
             return result
 
         trainer.step, sent = recording_step, group.bytes_sent
-        recording_step.resident_ids = getattr(step, "resident_ids", None)
         list(epochs(trainer))
         sent = group.bytes_sent - sent
         return {
@@ -78,14 +79,19 @@ def _record(dataset, values, group):
 
 
 def _describe(batch, shape):
-    """The chunks that have real edges: those edges, and the negatives of each side."""
+    """The chunks that have real edges: those edges, and each side's (negative, log weight)."""
     relations = batch.ids("relations")
     relations = relations[:, 0, : shape.tiles].repeat_interleave(shape.tile_size, 1).tolist()
     chunks = []
-    for (heads, tails), kinds in zip(batch.entity_ids.tolist(), relations, strict=True):
-        edges = [edge for edge in zip(heads, kinds, tails, strict=False) if edge[0] >= 0]
-        if edges:
-            chunks.append([edges, [heads[shape.chunk_size :], tails[shape.chunk_size :]]])
+    negatives = batch.ids("negatives")
+    logs = torch.zeros(negatives.shape) if batch.log_weights is None else batch.log_weights
+    for (heads, tails), kinds, *drawn in zip(
+        batch.ids("anchors").tolist(), relations, negatives.tolist(), logs.tolist(), strict=True
+    ):
+        if edges := [edge for edge in zip(heads, kinds, tails, strict=True) if edge[0] >= 0]:
+            chunks.append(
+                [edges, [list(zip(*side, strict=True)) for side in zip(*drawn, strict=True)]]
+            )
     return {"chunks": chunks}
 
 
@@ -97,7 +103,7 @@ def assert_replays(folder, recording, tolerance=2e-4):
     """The same batches, through the naive formulas in one process, give the same results."""
     options, graph = TrainOptions(**recording["options"]), naive.Graph(Dataset(folder))
     tables = [torch.tensor(x, dtype=torch.float64, requires_grad=True) for x in recording["before"]]
-    names = options.optimizer, options.optimizer.removeprefix("row-")
+    names = options.optimizer, OPTIMIZERS[options.optimizer].for_relations or options.optimizer
     optimizers = list(map(naive.Optimizer, names, tables))
     weights = {edge: naive.frequency_weight(options, graph, edge) for edge in graph.train}
     unit = np.mean(list(graph.train.values()))
@@ -109,7 +115,7 @@ def assert_replays(folder, recording, tolerance=2e-4):
         objective = scale * sum(terms) / (2 * len(work))
         loss = sum(rank["loss"] for rank in step)
         np.testing.assert_allclose(loss, objective.item(), rtol=tolerance)
-        entities = {one for (h, _, t), (a, b) in work for one in (h, t, *a, *b)}
+        entities = {one for (h, _, t), (a, b) in work for one in (h, t, *dict(a), *dict(b))}
         sides = range(1 + options.reciprocal)
         relations = {r + side * graph.relations for (_, r, _), _ in work for side in sides}
         touched = (

@@ -58,9 +58,9 @@ class Grid:
         return self.stripe(cell // self.side), self.stripe(cell % self.side)
 
     def cell_of(self, heads: np.ndarray, tails: np.ndarray) -> np.ndarray:
-        return self._stripe_of(heads) * self.side + self._stripe_of(tails)
+        return self.stripe_of(heads) * self.side + self.stripe_of(tails)
 
-    def _stripe_of(self, ids: np.ndarray) -> np.ndarray:
+    def stripe_of(self, ids: np.ndarray) -> np.ndarray:
         return (ids.astype(np.int64) * self.side + (self.side - 1)) // self.entities
 
 

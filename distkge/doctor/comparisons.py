@@ -81,7 +81,13 @@ def cases() -> Iterator[Case]:
         yield Case(f"paired {one}", "paired", (*pair, one), by_query)
         yield Case(f"exact_scores {one}", "exact_scores", (*operands, one))
     ids = integers(0, 9, groups, m), integers(-1, 30, groups, n, seed=1)
-    yield Case("dot_logsumexp", "dot_logsumexp", (*operands, *ids), by_query, rounds=True)
+    yield Case(
+        "dot_logsumexp",
+        "dot_logsumexp",
+        (*operands, *ids, normal(groups, n)),
+        by_query,
+        rounds=True,
+    )
     yield Case("times", "times", pair, normal(groups, m, width))
     yield Case("cubes", "cubes", (operands[0], True), by_query)
     scores = integers(0, 5, m, n).float()

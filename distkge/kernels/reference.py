@@ -44,10 +44,17 @@ def excluded(target_ids: Tensor, candidate_ids: Tensor) -> Tensor:
 
 
 def dot_logsumexp(
-    queries: Tensor, candidates: Tensor, target_ids: Tensor, candidate_ids: Tensor
+    queries: Tensor,
+    candidates: Tensor,
+    target_ids: Tensor,
+    candidate_ids: Tensor,
+    log_weights: Tensor,
 ) -> Tensor:
-    """[groups, m]: the log-sum-exp of a query's dot products, with the excluded ones MASKED."""
-    scores = queries @ candidates.mT
+    """[groups, m]: the log of the sum of weight * e^(dot product), with the excluded MASKED.
+
+    The ids and the `log_weights`, [groups, n], get no gradient.
+    """
+    scores = queries @ candidates.mT + log_weights[:, None]
     return scores.masked_fill(excluded(target_ids, candidate_ids), MASKED).logsumexp(-1)
 
 
@@ -93,17 +100,17 @@ def joined(parts: SparseGradient) -> tuple[Tensor, Tensor]:
 
 
 def update_rows(
-    optimizer: str, table: Tensor, state: Tensor, parts: SparseGradient, rate: float, slots: Tensor
+    optimizer: str, table: Tensor, state: Tensor, parts: SparseGradient, rate: float, marks: Tensor
 ) -> None:
     """Sum the gradients of each row, then step in place. Rows outside the table are skipped.
 
-    Adam's bias correction is part of `rate`. `slots` is the kernels' scratch, an int32 a row; they
+    Adam's bias correction is part of `rate`. `marks` is the kernels' scratch, an int32 a row; they
     may also overwrite the gradients that they use.
     """
     rows, gradients = joined(parts)
     inside = (rows >= 0) & (rows < len(table))
-    rows, slots = rows[inside].long().unique(return_inverse=True)
-    step = gradients.new_zeros(len(rows), table.shape[1]).index_add_(0, slots, gradients[inside])
+    rows, places = rows[inside].long().unique(return_inverse=True)
+    step = gradients.new_zeros(len(rows), table.shape[1]).index_add_(0, places, gradients[inside])
     if optimizer == "adam":
         mean, square = state[rows].chunk(2, -1)
         mean = mean.lerp(step, 1 - ADAM_BETAS[0])
@@ -114,4 +121,6 @@ def update_rows(
         squares = step.square()
         state[rows] += squares if optimizer == "adagrad" else squares.mean(-1, keepdim=True)
         step = step / (state[rows].sqrt() + ADAGRAD_EPSILON)
+    elif optimizer != "sgd":
+        raise NotImplementedError(f"there is no rule for {optimizer}")
     table[rows] -= rate * step

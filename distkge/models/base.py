@@ -26,7 +26,7 @@ class Model:
     has_halves: ClassVar[bool] = False  # an entity's row is two vectors, so dim must be even
     is_complex: ClassVar[bool] = False
     has_angles: ClassVar[bool] = False  # relations are angles, which no penalty or dropout touches
-    default_dims: ClassVar[tuple[int, int] | None] = None  # usually; and with edges to spare
+    default_dim: ClassVar[int | None] = None
     relation_lr_share: ClassVar[float] = 1.0  # of the entities' rate, by default
     sgd_lr_share: ClassVar[float] = 1.0
 

@@ -21,7 +21,6 @@ class ComplEx(Model):
 
     formula = "real(sum(h * r * conj(t)))"
     has_halves = is_complex = True
-    default_dims = (200, 400)
 
     def query(self, head: Tensor, relation: Tensor) -> Tensor:
         return self.times(head, relation)

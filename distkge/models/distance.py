@@ -55,7 +55,7 @@ class TransR(Translation):
     formula = "margin - distance(M @ h + r, M @ t), M = I + D / dim"
     relation_layout = "r, then D, dim x dim, row by row"
     has_matrices = True
-    default_dims = (64, 64)  # each candidate is multiplied by a matrix
+    default_dim = 64  # each candidate is multiplied by a matrix
 
     @property
     def relation_width(self) -> int:
@@ -79,7 +79,7 @@ class TransD(Translation):
     )
     relation_layout = "r, then r_p"
     has_halves = True
-    default_dims = (400, 400)
+    default_dim = 400
     sgd_lr_share = 0.5
 
     def transform(self, entity: Tensor, relation: Tensor) -> Tensor:

@@ -17,6 +17,9 @@ class Negatives(Protocol):
     def scores(self) -> Tensor:
         """[..., n], with MASKED for those that do not count."""
 
+    def log_shares(self) -> Tensor:
+        """What each of those counts for, as a log, where a uniform draw counts for 1."""
+
     def log_total(self) -> Tensor:
         """The log of the sum of e^score, scaled up to all entities if they were sampled."""
 
@@ -30,19 +33,22 @@ def softmax(positive: Tensor, negatives: Negatives, options: TrainOptions) -> Te
 
 def logistic(positive: Tensor, negatives: Negatives, options: TrainOptions) -> Tensor:
     scores = negatives.scores()
-    counted = (scores > MASKED).sum(-1).clamp(min=1)
-    return softplus(-positive) + options.negative_weight * softplus(scores).sum(-1) / counted
+    shares = negatives.log_shares().exp() * (scores > MASKED)
+    mean = (shares * softplus(scores)).sum(-1) / shares.sum(-1).clamp(min=1e-30)
+    return softplus(-positive) + options.negative_weight * mean
 
 
 def self_adversarial(positive: Tensor, negatives: Negatives, options: TrainOptions) -> Tensor:
     scores = negatives.scores()
     # The floor keeps masked negatives out at a temperature of zero.
-    weights = (max(options.temperature, 1e-20) * scores.detach()).softmax(-1)
+    sharpened = max(options.temperature, 1e-20) * scores.detach()
+    weights = (sharpened + negatives.log_shares()).softmax(-1)
     return softplus(-positive) + (weights * softplus(scores)).sum(-1)
 
 
 def margin(positive: Tensor, negatives: Negatives, options: TrainOptions) -> Tensor:
-    return (negatives.scores() + (options.margin - positive)[..., None]).relu().sum(-1)
+    excesses = (negatives.scores() + (options.margin - positive)[..., None]).relu()
+    return (excesses * negatives.log_shares().exp()).sum(-1)
 
 
 def reconstruction(positive: Tensor, negatives: Negatives, options: TrainOptions) -> Tensor:

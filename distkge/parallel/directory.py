@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distkge.parallel.schedule import Partitioning, Round, rounds
+from distkge.parallel.schedule import Pair, Partitioning, pairs
 
 # The columns of `Directory.entries`. A partition shows LENGTH rows, from row BASE of its OWNER's
 # table. They are its ids from START + SKIP on, wrapping around at START + SIZE.
@@ -17,27 +17,30 @@ class Directory:
     entries: np.ndarray  # int64 [partitions, 6]
 
     @classmethod
-    def of(cls, layout: Partitioning, round_: Round, skips: np.ndarray) -> "Directory":
-        """A parked partition shows a run of ids from its skip on; one on its way shows none."""
-        entries = cls.fixed(layout, round_.holdings).entries
-        if layout.sample:
-            parked = np.delete(round_.holdings, round_.pair, axis=1)
-            entries[round_.holdings[:, round_.pair], BASE] = 0, layout.capacity
-            entries[parked, BASE] = 2 * layout.capacity + layout.sample * np.arange(parked.shape[1])
-            entries[parked, SKIP] = skips[parked] % entries[parked, SIZE].clip(min=1)
-            entries[parked, LENGTH] = entries[parked, SIZE].clip(max=layout.sample)
-        entries[round_.holdings[round_.moving], LENGTH] = 0
+    def whole(cls, layout: Partitioning) -> "Directory":
+        """Every partition on its owner's device."""
+        entries, numbers = np.zeros((layout.partitions, 6), np.int64), np.arange(layout.partitions)
+        entries[:, START] = layout.count * numbers // layout.partitions
+        entries[:, SIZE] = entries[:, LENGTH] = np.diff(entries[:, START], append=layout.count)
+        entries[:, OWNER] = numbers % layout.workers
+        entries[:, BASE] = numbers // layout.workers * layout.capacity
         return cls(entries)
 
     @classmethod
-    def fixed(cls, layout: Partitioning, holdings: np.ndarray) -> "Directory":
-        """Every partition whole, on its owner's device."""
-        entries = np.zeros((layout.partitions, 6), np.int64)
-        bounds = layout.count * np.arange(layout.partitions + 1) // layout.partitions
-        entries[:, START] = bounds[:-1]
-        entries[:, SIZE] = entries[:, LENGTH] = np.diff(bounds)
-        entries[holdings, OWNER] = np.arange(layout.workers)[:, None]
-        entries[holdings, BASE] = layout.capacity * np.arange(layout.per_worker)
+    def parked(cls, layout: Partitioning, pair: Pair, skips: np.ndarray) -> "Directory":
+        """The pair's stripes whole, and of each other partition a sample from its skip on."""
+        entries = cls.whole(layout).entries
+        stripes, skips = (
+            entries.reshape(layout.per_worker, -1, 6),
+            skips.reshape(layout.per_worker, -1),
+        )
+        others = np.delete(np.arange(layout.per_worker), pair)
+        stripes[pair, :, BASE] = [[0], [layout.capacity]]
+        stripes[others, :, BASE] = (
+            2 * layout.capacity + layout.sample * np.arange(len(others))[:, None]
+        )
+        stripes[others, :, SKIP] = skips[others] % stripes[others, :, SIZE].clip(min=1)
+        stripes[others, :, LENGTH] = stripes[others, :, SIZE].clip(max=layout.sample)
         return cls(entries)
 
 
@@ -45,7 +48,7 @@ class Directory:
 class Subround:
     """A part of a round, in which the samples of the parked partitions stay the same."""
 
-    round: Round
+    pair: Pair
     directory: Directory
 
 
@@ -54,9 +57,12 @@ def subrounds(layout: Partitioning, seed: int, epoch: int, in_a_round: int) -> I
 
     It then sweeps through its partition, which is more accurate than a new random start each time.
     """
+    if not layout.sample:
+        yield Subround((0, 1), Directory.whole(layout))
+        return
     skips = np.random.default_rng([seed, epoch, 0, 1]).integers(1 << 62, size=layout.partitions)
-    for round_ in rounds(layout, seed, epoch):
+    for pair in pairs(layout, seed, epoch):
         for _ in range(in_a_round):
-            directory = Directory.of(layout, round_, skips)
+            directory = Directory.parked(layout, pair, skips)
             skips += directory.entries[:, LENGTH]
-            yield Subround(round_, directory)
+            yield Subround(pair, directory)

@@ -58,7 +58,10 @@ class Group:
         return self._reduce(values, dist.ReduceOp.SUM)
 
     def max(self, value: int) -> int:
-        return int(self._reduce(torch.tensor(value), dist.ReduceOp.MAX))
+        return int(self.maximum(torch.tensor(value)))
+
+    def maximum(self, values: Tensor) -> Tensor:
+        return self._reduce(values, dist.ReduceOp.MAX)
 
     def exchange(
         self, sent: Tensor, sent_rows: Sequence[int], received: Tensor, received_rows: Sequence[int]

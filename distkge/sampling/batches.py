@@ -67,21 +67,23 @@ def lay_out(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Entity ids, relation ids and weights for some of the `total` steps that share the tiles.
 
+    Where chunks have their own negatives, a step takes whole chunks of the tiles as they come.
     Negatives are left at 0, or at -1 in a chunk that is all padding.
     """
     entities = np.full((len(steps), *shape.entity_ids), -1, np.int32)
     relations = np.full((len(steps), *shape.relation_ids), -1, np.int32)
     weights = np.zeros((len(steps), shape.chunks, shape.chunk_size), np.float32)
-    arguments = steps.start, total, shape.relations, key
+    arguments = steps.start, total, shape.tiles if shape.own else 1, shape.relations, key
     _lay_out(tiles, *arguments, entities, relations, weights.view(np.int32))
     return entities, relations, weights
 
 
-@kernel("void(i4[:, :, ::1], i8, i8, i8, i8, i4[:, :, :, ::1], i4[:, :, :, ::1], i4[:, :, ::1])")
+@kernel(f"void(i4[:, :, ::1], {'i8, ' * 5}i4[:, :, :, ::1], i4[:, :, :, ::1], i4[:, :, ::1])")
 def _lay_out(
     tiles: np.ndarray,
     first: int,
     total: int,
+    unit: int,
     relation_count: int,
     key: int,
     entities: np.ndarray,
@@ -92,12 +94,15 @@ def _lay_out(
     size = tiles.shape[1]
     per_chunk = edges // size
     for step in range(steps):
-        start, stop = len(tiles) * (first + step) // total, len(tiles) * (first + step + 1) // total
+        start = len(tiles) // unit * (first + step) // total * unit
+        stop = len(tiles) // unit * (first + step + 1) // total * unit
         for chunk in range(chunks):
             mine = tiles[min(stop, start + chunk * per_chunk) : stop][:per_chunk]
             if len(mine):
                 entities[step, chunk, :, edges:] = 0
             for t in range(len(mine)):
+                if mine[t, 0, 0] < 0:
+                    break
                 for seat in range(size):
                     if mine[t, seat, 0] >= 0:
                         entities[step, chunk, 0, t * size + seat] = mine[t, seat, 0]

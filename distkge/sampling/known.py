@@ -1,55 +1,35 @@
-"""The training edges of a partition's entities: to mask negatives, and to weigh by frequency."""
-
-from functools import lru_cache
+"""The training edges by query: to mask the negatives that are true, and to weigh by frequency."""
 
 import numpy as np
 
-from distkge.data.answers import Answers, both_ways, query_keys, read_answers
+from distkge.data.answers import Answers, both_ways, query_keys
 from distkge.data.dataset import Dataset
-from distkge.parallel.schedule import Partitioning
+from distkge.options import TrainOptions
 from distkge.support.jit import kernel
-from distkge.tables.reader import overlap
 
-BYTES_PER_EDGE = 48  # of an index, at most
-KEPT_BYTES = 1 << 28  # beyond this, an index is built again each time its partition arrives
+BYTES_PER_EDGE = 130  # while the index is built
 SIEVE = 1 << 14
 
 
-def index_bytes(edges: int, layout: Partitioning) -> int:
-    """The most memory that a worker's indexes take, with one being built."""
-    whole = edges * BYTES_PER_EDGE
-    return (
-        2 * whole
-        if whole <= KEPT_BYTES
-        else whole * min(layout.partitions + 2, 7) // layout.partitions
-    )
+def is_needed(options: TrainOptions) -> bool:
+    return options.mask == "known" or options.frequency_weights
 
 
-class KnownEdges:
-    def __init__(self, dataset: Dataset, layout: Partitioning) -> None:
-        self._dataset, self._layout = dataset, layout
-        small = dataset.sizes["train"] * BYTES_PER_EDGE <= KEPT_BYTES
-        self.index = lru_cache(None if small else 3)(self._build)
-
-    def _build(self, partition: int) -> Answers:
-        ids = self._layout.ids(partition)
-        cells = self._dataset.cells("train")
-        near = [cell for cell in cells if overlap(cell.heads, ids) or overlap(cell.tails, ids)]
-        return read_answers(
-            self._dataset, near, lambda edges: (ids.start <= edges[:, 0]) & (edges[:, 0] < ids.stop)
-        )
+def known_edges(dataset: Dataset) -> Answers:
+    return Answers.of(both_ways(dataset.triples("train"), dataset.relations), dataset.relations)
 
 
-def frequency_weights(triples: np.ndarray, indexes: list[Answers], relations: int) -> np.ndarray:
+def frequency_weights(triples: np.ndarray, known: Answers, relations: int) -> np.ndarray:
     """1 / sqrt(n(h, r) + n(r, t) + 6), scaled to a mean of 1."""
     keys = query_keys(both_ways(triples, relations), relations)
-    counts = sum(np.append(np.diff(known.offsets), 0)[known.places(keys)] for known in indexes)
+    places = known.places(keys)
+    counts = known.offsets[places + 1] - known.offsets[places]
     weights = 1 / np.sqrt(np.reshape(counts, (2, -1)).sum(0) + 6)
     return weights / weights.mean()
 
 
 def known_negatives(
-    entity_ids: np.ndarray, relation_ids: np.ndarray, indexes: list[Answers], relations: int
+    entity_ids: np.ndarray, relation_ids: np.ndarray, known: Answers, relations: int
 ) -> np.ndarray:
     """bool [steps, chunks, 2, edges, negatives], for relation_ids [steps, chunks, edges]."""
     edges = relation_ids.shape[-1]
@@ -60,8 +40,7 @@ def known_negatives(
     order = negatives.argsort(1)
     ordered = np.take_along_axis(negatives, order, 1)
     marks = np.zeros((len(negatives), edges, negatives.shape[1]), bool)
-    for known in indexes:
-        _mark(keys.reshape(-1, edges), ordered, order, *known, marks)
+    _mark(keys.reshape(-1, edges), ordered, order, *known, marks)
     return marks.reshape(*anchors.shape, -1)
 
 

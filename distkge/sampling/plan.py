@@ -3,8 +3,13 @@
 import math
 from dataclasses import dataclass
 
+from distkge.options import TrainOptions
+from distkge.parallel import hubs
 from distkge.parallel.schedule import Partitioning
+from distkge.sampling import known
+from distkge.sampling.counts import slots_for
 from distkge.sampling.shape import BatchShape
+from distkge.sampling.windows import CACHED_EDGES
 
 # The edges of a window, the edges of a block, and how many of each are made ahead.
 HOST_SIZES, CARD_SIZES = (1 << 20, 1 << 15, 1), (1 << 21, 1 << 20, 6)
@@ -19,32 +24,43 @@ class SamplerPlan:
     relations: Partitioning
     subrounds: int  # in a round
     subround_windows: int
+    window_edges: float  # of a worker, on average
     block_steps: int
     block_bytes: int
     depth: int
-    host_bytes: int  # about what the windows and blocks under way take
+    host_bytes: int  # about what the samplers take
 
     @classmethod
     def of(
-        cls, shape: BatchShape, entities: Partitioning, edges: int, known: bool, is_cpu: bool
+        cls,
+        shape: BatchShape,
+        entities: Partitioning,
+        edges: int,
+        options: TrainOptions,
+        is_cpu: bool,
     ) -> "SamplerPlan":
-        window_edges, block_edges, depth = HOST_SIZES if is_cpu else CARD_SIZES
+        most_in_window, block_edges, depth = HOST_SIZES if is_cpu else CARD_SIZES
         round_edges, subrounds = edges / (entities.workers * entities.rounds), 1
         if entities.sample and shape.draws:
             shown = entities.sample * entities.per_worker
             steps = max(1, SAMPLE_USES * shown // shape.draws)
             subrounds = math.ceil(round_edges / (steps * shape.edges))
-        subround_windows = math.ceil(round_edges / subrounds / window_edges)
-        step_bytes = 12 * math.prod(shape.entity_ids) + 24 * shape.edges
-        step_bytes += 2 * shape.edges * shape.negatives * known
+        windows = math.ceil(round_edges / subrounds / most_in_window)
+        window_edges = round_edges / (subrounds * windows)
+
+        step_bytes = 14 * math.prod(shape.entity_ids) + 24 * shape.edges
+        step_bytes += 2 * shape.edges * shape.negatives * (options.mask == "known")
         step_bytes += 12 * shape.relation_rows * shape.with_all_relations
         block_steps = max(1, min(block_edges // shape.edges, BLOCK_BYTES // step_bytes, 128))
-        window_bytes = 24 * round_edges / (subrounds * subround_windows)
-        block_bytes = min(block_steps, math.ceil(2 * round_edges / shape.edges)) * step_bytes
-        host_bytes = (depth + 3) * int(window_bytes + block_bytes)
+        block_bytes = min(block_steps, math.ceil(2 * window_edges / shape.edges)) * step_bytes
+
+        host_bytes = (depth + 3) * int(24 * window_edges + block_bytes) + hubs.host_bytes(entities)
+        host_bytes += 12 * edges * (edges <= CACHED_EDGES) + 4 * slots_for(edges) * bool(shape.own)
+        host_bytes += known.BYTES_PER_EDGE * edges * known.is_needed(options)
+        host_bytes += 24 * entities.count * bool(options.degree_negatives)
         relations = Partitioning(shape.relation_rows, entities.workers, 1)
-        sizes = block_steps, block_bytes, depth, host_bytes
-        return cls(shape, entities, relations, subrounds, subround_windows, *sizes)
+        sizes = window_edges, block_steps, block_bytes, depth, host_bytes
+        return cls(shape, entities, relations, subrounds, windows, *sizes)
 
     @property
     def windows(self) -> int:
@@ -53,7 +69,8 @@ class SamplerPlan:
 
     @property
     def entity_inbox(self) -> range:
-        return _inbox(self.entities, self.shape.draws)
+        """An edge between two hubs may need both of its ends."""
+        return _inbox(self.entities, self.shape.draws + 2 * self.shape.edges)
 
     @property
     def relation_inbox(self) -> range:

@@ -3,33 +3,37 @@
 import numpy as np
 
 from distkge.parallel.directory import BASE, OWNER, SIZE, SKIP, START, Directory
+from distkge.parallel.hubs import Hubs
 from distkge.support.jit import kernel
 from distkge.tables.server import Requests
 
 
 def route(
-    ids: np.ndarray, directory: Directory, rank: int, workers: int, inbox: range
+    ids: np.ndarray, directory: Directory, hubs: Hubs, rank: int, workers: int, inbox: range
 ) -> tuple[np.ndarray, Requests]:
     """For ids [steps, ...]. A step fetches a row once. Id -1 gets the row after the inbox."""
     flat = ids.reshape(len(ids), -1)
     rows, counts = np.empty_like(flat), np.zeros((len(ids), workers), np.int64)
     wanted = np.empty(len(ids) * len(inbox), np.int32)
-    total = _route(flat, directory.entries, rank, inbox.start, inbox.stop, rows, counts, wanted)
+    where = directory.entries, hubs.ranks, hubs.rows
+    total = _route(flat, *where, rank, inbox.start, inbox.stop, rows, counts, wanted)
     return rows.reshape(ids.shape), Requests(counts, wanted[:total])
 
 
-@kernel("i8(i4[:, ::1], i8[:, ::1], i8, i8, i8, i4[:, ::1], i8[:, ::1], i4[::1])")
+@kernel("i8(i4[:, ::1], i8[:, ::1], i4[::1], i4[::1], i8, i8, i8, i4[:, ::1], i8[:, ::1], i4[::1])")
 def _route(
     ids: np.ndarray,
     entries: np.ndarray,
+    degree_ranks: np.ndarray,
+    hub_rows: np.ndarray,
     rank: int,
-    inbox: int,
+    inbox_start: int,
     padding: int,
     rows: np.ndarray,
     counts: np.ndarray,
     wanted: np.ndarray,
 ) -> int:
-    room, last = padding - inbox, len(entries) - 1
+    room, last = padding - inbox_start, len(entries) - 1
     density = len(entries) / (entries[last, START] + entries[last, SIZE])
     buckets = 2
     while buckets < 2 * room:
@@ -52,6 +56,8 @@ def _route(
                 at += 1
             offset = one - entries[at, START] - entries[at, SKIP]
             row = entries[at, BASE] + (offset + entries[at, SIZE] if offset < 0 else offset)
+            if len(hub_rows) and degree_ranks[one] < len(hub_rows):
+                row = hub_rows[degree_ranks[one]]
             owner = entries[at, OWNER]
             if owner == rank:
                 rows[step, i] = row
@@ -60,6 +66,7 @@ def _route(
             while seen[bucket] >= 0 and fetched[seen[bucket], 0] != one:
                 bucket = (bucket + 1) & (buckets - 1)
             if seen[bucket] < 0:
+                assert distinct < room, "the inbox is too small"
                 seen[bucket] = distinct
                 fetched[distinct, 0], fetched[distinct, 1], fetched[distinct, 2] = one, owner, row
                 fetched[distinct, 3] = counts[step, owner]
@@ -73,6 +80,6 @@ def _route(
                 wanted[total + fetched[i, 3]] = fetched[i, 2]
             for i in range(ids.shape[1]):
                 if rows[step, i] < 0:
-                    rows[step, i] = inbox + fetched[-1 - rows[step, i], 3]
+                    rows[step, i] = inbox_start + fetched[-1 - rows[step, i], 3]
             total += distinct
     return total

@@ -12,19 +12,21 @@ from itertools import chain, islice, pairwise
 import numpy as np
 import torch
 
-from distkge.data.answers import Answers
 from distkge.data.dataset import Dataset
 from distkge.options import TrainOptions
 from distkge.parallel.directory import Directory, Subround, subrounds
 from distkge.parallel.group import Group
+from distkge.parallel.hubs import NO_HUBS, Hubs
 from distkge.parallel.pinning import pinned
+from distkge.parallel.schedule import Share, shares
+from distkge.sampling import known
 from distkge.sampling.batches import Batch, lay_out
 from distkge.sampling.counter import new_key
-from distkge.sampling.known import KnownEdges, frequency_weights, known_negatives
+from distkge.sampling.grouping import chunked, tiled
 from distkge.sampling.negatives import NegativeSampler
 from distkge.sampling.plan import SamplerPlan
 from distkge.sampling.routing import route
-from distkge.sampling.windows import CellSlice, Windows, tiled, weights_of
+from distkge.sampling.windows import Windows, weights_of
 from distkge.support.ahead import ahead
 from distkge.support.stopwatch import Stopwatch
 from distkge.tables.reader import cut
@@ -44,8 +46,7 @@ class Position:
 class Window:
     position: Position
     tiles: np.ndarray
-    known: list[Answers]
-    keys: tuple[int, int, int]  # for negatives, random cells and dropout
+    keys: tuple[int, int, int]  # for negatives, the reconstruction loss and dropout
 
 
 @dataclass(frozen=True)
@@ -66,36 +67,31 @@ class Sampler:
     def __init__(
         self, dataset: Dataset, options: TrainOptions, plan: SamplerPlan, group: Group
     ) -> None:
+        """Collective."""
         self._options, self._plan, self._group = options, plan, group
-        self._windows = Windows(dataset)
-        self._negatives = NegativeSampler(dataset, options.degree_negatives, options.negative_pool)
-        self._known = KnownEdges(dataset, plan.entities)
-        self._relations = Directory.fixed(plan.relations, plan.relations.home())
+        with group.sharing_errors():
+            self.hubs = Hubs.of(dataset, plan.entities, group.rank)
+            self._windows = Windows(dataset, self.hubs.ranks)
+            self._known = known.known_edges(dataset) if known.is_needed(options) else None
+        self._negatives = NegativeSampler(dataset, options, plan, group)
+        self._relations = Directory.whole(plan.relations)
         self.stopwatch = Stopwatch()
 
     def blocks(self, epoch: int, window: int = 0, step: int = 0) -> Generator[Block, None, None]:
         """Collective: an epoch's blocks, from a step of a window on."""
         depth = self._plan.depth
         with ThreadPoolExecutor(depth) as readers, ThreadPoolExecutor(depth) as samplers:
-            windows = ahead(islice(self._window_tasks(epoch), window, None), readers, depth)
+            positions = islice(self._positions(epoch), window, None)
+            windows = ahead((partial(self._load, epoch, x) for x in positions), readers, depth)
             yield from ahead(self._block_tasks(windows, step), samplers, depth)
 
-    def positions(self, epoch: int) -> Iterator[Position]:
+    def _positions(self, epoch: int) -> Iterator[Position]:
         plan, windows = self._plan, self._plan.subround_windows
         every = subrounds(plan.entities, self._options.seed, epoch, plan.subrounds)
         for turn, (subround, upcoming) in enumerate(pairwise(chain(every, [None]))):
             assert subround
             for index in range(turn * windows, (turn + 1) * windows):
                 yield Position(index, subround, upcoming)
-
-    def _window_tasks(self, epoch: int) -> Iterator[Callable[[], Window]]:
-        plan, rank = self._plan, self._group.rank
-        for position in self.positions(epoch):
-            random = np.random.default_rng([self._options.seed, epoch, position.index, 2 + rank])
-            if position.index % plan.windows == 0:
-                buckets = position.subround.round.buckets(rank, plan.entities)
-                dealt = self._windows.deal(buckets, plan.windows, random)
-            yield partial(self._load, position, dealt[position.index % plan.windows], random)
 
     def _block_tasks(self, windows: Iterator[Window], step: int) -> Iterator[Callable[[], Block]]:
         for window in windows:
@@ -105,21 +101,26 @@ class Sampler:
                 yield partial(self._sample, window, steps, total)
             step = 0
 
-    def _load(
-        self, position: Position, pieces: list[CellSlice], random: np.random.Generator
-    ) -> Window:
-        options, shape, rank, known = self._options, self._plan.shape, self._group.rank, []
+    def _load(self, epoch: int, position: Position) -> Window:
+        options, plan, shape, rank = self._options, self._plan, self._plan.shape, self._group.rank
+        random = np.random.default_rng([options.seed, epoch, position.index, 2 + rank])
+        epoch_key = new_key(np.random.default_rng([options.seed, epoch, 1, 1]))
+        # A round's windows take turns too.
+        window, windows = position.index % plan.windows, plan.windows
+        of_round = shares(plan.entities, self.hubs.count, position.subround.pair, rank)
+        mine = [Share(x.bucket, x.turn * windows + window, x.turns * windows) for x in of_round]
         with self.stopwatch("reading"):
-            edges = self._windows.load(pieces, random)
+            edges = self._windows.load(mine, epoch_key, random)
             if options.weight_unit != 1:
                 weights_of(edges)[:] = weights_of(edges) / np.float64(options.weight_unit)
-            if options.mask == "known" or options.frequency_weights:
-                known = [*map(self._known.index, position.subround.round.partitions(rank))]
-            if options.frequency_weights and len(edges):
-                weights_of(edges)[:] *= frequency_weights(edges[:, :3], known, shape.relations)
+            if self._known and options.frequency_weights and len(edges):
+                weights_of(edges)[:] *= known.frequency_weights(
+                    edges[:, :3], self._known, shape.relations
+                )
             tiles = tiled(edges, shape.tile_size, random)
-        keys = new_key(random), new_key(random), new_key(random)
-        return Window(position, tiles, known, keys)
+            if shape.own:
+                tiles = chunked(tiles, self._negatives.groups, shape.tiles, random)
+        return Window(position, tiles, (new_key(random), new_key(random), new_key(random)))
 
     def _sample(self, window: Window, steps: range, total: int) -> Block:
         plan, shape, position, rank = (
@@ -128,27 +129,30 @@ class Sampler:
             window.position,
             self._group.rank,
         )
-        round_, directory = position.subround.round, position.subround.directory
-        draw_key, cell_key, dropout_key = window.keys
+        directory, (draw_key, cell_key, dropout_key) = position.subround.directory, window.keys
         with self.stopwatch("sampling"):
             entities, relations, weights = lay_out(window.tiles, steps, total, shape, cell_key)
             anchors, negatives = np.split(entities, [shape.chunk_size], -1)
-            among = round_.partitions(rank) if self._options.local_negatives else None
+            at_hand = [plan.entities.partition(rank, local) for local in position.subround.pair]
+            among = at_hand if self._options.local_negatives else None
             self._negatives.draw(negatives, directory, among, draw_key, steps.start)
-            known = None
-            if self._options.mask == "known":
+            log_weights, true = self._negatives.take_own(entities, relations), None
+            if self._known and self._options.mask == "known":
                 of_edges = relations[:, :, 0, : shape.tiles].repeat(shape.tile_size, -1)
-                known = known_negatives(entities, of_edges, window.known, shape.relations)
+                true = known.known_negatives(entities, of_edges, self._known, shape.relations)
             edges = np.count_nonzero(anchors[:, :, 0] >= 0, axis=(1, 2))
             relations = relations.reshape(len(steps), -1)
             if shape.with_all_relations:
                 every = np.where(edges[:, None], np.arange(shape.relation_rows, dtype=np.int32), -1)
                 relations = np.hstack([relations, every])
-            place = rank, self._group.size
-            entity_rows, for_entities = route(entities, directory, *place, plan.entity_inbox)
-            rows, for_relations = route(relations, self._relations, *place, plan.relation_inbox)
-            log_weights = self._negatives.log_weights(negatives)
-            arrays = entities, entity_rows, relations, rows, weights, known, log_weights
+            who = rank, self._group.size
+            entity_rows, for_entities = route(
+                entities, directory, self.hubs, *who, plan.entity_inbox
+            )
+            rows, for_relations = route(
+                relations, self._relations, NO_HUBS, *who, plan.relation_inbox
+            )
+            arrays = entities, entity_rows, relations, rows, weights, true, log_weights
             batches = Batch(shape, *map(self._tensor, arrays))  # type: ignore[arg-type]
         stride = 1 / (plan.windows * plan.entities.rounds * total)
         done, seed = (position.index * total + steps.start) * stride, dropout_key ^ steps.start

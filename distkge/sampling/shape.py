@@ -13,6 +13,7 @@ class BatchShape:
     tiles: int  # in a chunk
     tile_size: int  # 1, unless the model needs its batches grouped by relation
     negatives: int  # of a chunk, on each side; 0 when all entities are used
+    own: int  # those of them that are the chunk's own targets
     capacity: int  # the tiles that a step may fill; the rest of the last chunk is padding
     directions: int  # relation rows for each tile: 2 with reciprocal relations, or else 1
     relations: int  # of the graph
@@ -26,12 +27,15 @@ class BatchShape:
         capacity = -(-edges // tile_size)
         negatives = options.negatives if isinstance(options.negatives, int) else 0
         chunks = -(-capacity // -(-options.chunk_size // tile_size)) if negatives else 1
+        tiles = -(-capacity // chunks)
+        own = min(tiles * tile_size, negatives - 1, round(options.own_negatives * negatives))
         return cls(
             chunks=chunks,
-            tiles=-(-capacity // chunks),
+            tiles=tiles,
             tile_size=tile_size,
             negatives=negatives,
-            capacity=capacity,
+            own=max(0, own),
+            capacity=chunks * tiles if own > 0 else capacity,
             directions=1 + options.reciprocal,
             relations=relations,
             with_cells=options.loss == "reconstruction",
@@ -48,8 +52,8 @@ class BatchShape:
 
     @property
     def draws(self) -> int:
-        """The negatives of a step."""
-        return 2 * self.chunks * self.negatives
+        """The negatives of a step that are drawn from all entities."""
+        return 2 * self.chunks * (self.negatives - self.own)
 
     @property
     def entity_ids(self) -> tuple[int, int, int]:

@@ -7,11 +7,13 @@ from distkge.data.dataset import Dataset
 from distkge.options import ADJUSTABLE, TrainOptions
 from distkge.support.storage import Location
 
+AS_TRAINED = {"weight_unit": 1.0, "own_negatives": 0.0, "anchor_negative": False}
+
 
 def run_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
     if manifest["format"] > 1:
         return manifest
-    return {**manifest, "options": {"weight_unit": 1.0, **manifest["options"]}}
+    return {**manifest, "options": {**AS_TRAINED, **manifest["options"]}}
 
 
 def checkpoint(manifest: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ compute, are swapped with the last ones on the device, and those leave during th
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
 from torch import Tensor
 
@@ -42,12 +42,11 @@ class DeviceCache:
         self._park(span, area)
         _overlay([span], area, self._spans, self._area)
 
-    def hold(self, spans: list[RowSpan], upcoming: list[RowSpan], unready: Collection[int]) -> None:
+    def hold(self, spans: list[RowSpan], upcoming: list[RowSpan]) -> None:
         """Make `spans` the rows on the device, and park those that they displace.
 
         The first spans are the whole partitions of the slots. Copying `upcoming`, which will be
-        asked for next, then begins in the background. It leaves out the `unready` partitions,
-        which are still arriving from another worker.
+        asked for next, then begins in the background.
         """
         self._copier.wait()
         leaving, arriving, regions = self._changes(spans)
@@ -63,7 +62,7 @@ class DeviceCache:
         self._spans = spans
 
         _, arriving, regions = self._changes(upcoming)
-        self._staged = _through([span for span in arriving if span.local not in unready], regions)
+        self._staged = _through(arriving, regions)
         self._copier.start(behind.values(), self._staged.values())
         for span in arriving:
             self._parking.prefetch(span, self._area)
@@ -82,7 +81,7 @@ class DeviceCache:
         layout = self._layout
         staying = set(spans[: layout.slots]) & set(self._spans[: layout.slots])
         leaving, arriving = ([r for r in both if r not in staying] for both in (self._spans, spans))
-        samples = range(layout.slots * layout.capacity, layout.rows)
+        samples = range(layout.slots * layout.capacity, layout.first_hub)
         slots = [range(r.at, r.at + layout.capacity) for r in arriving if r.at < samples.start]
         regions = list(zip([samples, *slots], (0, len(samples)), strict=False))
         return leaving, arriving, regions if layout.staged else []

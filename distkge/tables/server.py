@@ -1,4 +1,4 @@
-"""The parameter server, for relations and for negatives alike. Every rank is one of its shards.
+"""The parameter server, for relations and for negatives alike. Each rank serves its own rows.
 
 A worker pulls the rows that it lacks into its table's inbox, and pushes their gradients back. The
 owner sums them with its own and takes one optimizer step.
@@ -27,12 +27,15 @@ class Requests:
 
 
 class Server:
-    """Collective. Each step calls request, receive, push, collect and update, in that order."""
+    """Collective. Each step calls serve, receive, push, collect and update, in that order.
+
+    With `delay`, rows are served a step early, and gradients are collected a step late.
+    """
 
     def __init__(self, table: Table, kernels: ModuleType, group: Group, delay: bool) -> None:
         self.table, self._kernels, self._group, self._delay = table, kernels, group, int(delay)
-        self._owned = table.layout.rows
-        self._slots = torch.empty(len(table.values), dtype=torch.int32, device=group.device)
+        self._owned = table.spec.inbox.start
+        self._scratch = torch.empty(len(table.values), dtype=torch.int32, device=group.device)
         self._steps: list[tuple[list[int], list[int], Tensor]] = []  # asked, served, served rows
         self._pulls: deque[tuple[Callable[[], None], Tensor]] = deque()
         self._pushes: deque[tuple[Callable[[], None], Tensor, Tensor]] = deque()
@@ -50,10 +53,10 @@ class Server:
         rows = by_step.split(served.sum(1).tolist())
         self._steps = list(zip(asked.tolist(), served.tolist(), rows, strict=True))
         if self._delay:
-            self.request(-1)
+            self.serve(-1)
 
-    def request(self, step: int) -> None:
-        """Start serving this step's rows; with delay, the next step's."""
+    def serve(self, step: int) -> None:
+        """Start to send the rows that others need in this step, and to receive those we need."""
         if step + self._delay < len(self._steps):
             asked, served, rows = self._steps[step + self._delay]
             inbox = self._inbox(sum(asked))
@@ -71,10 +74,11 @@ class Server:
 
     def push(self, step: int, parts: SparseGradient) -> None:
         """Start returning the gradients of the inbox's rows, each summed over its uses."""
-        if self._steps:  # SGD at a rate of -1 adds up the gradients of each row
+        if self._group.size > 1:
             asked, served, served_rows = self._steps[step]
             sums = self.table.values.new_zeros(sum(asked), self.table.width)
             in_inbox = [(rows - self._owned, gradients) for rows, gradients in parts]
+            # SGD at a rate of -1 adds up the gradients of each row.
             self._update("sgd", sums, sums.new_empty(len(sums), 0), in_inbox, -1.0)
             returned = sums.new_empty(sum(served), self.table.width)
             wait = self._group.exchange(sums, asked, returned, served)
@@ -89,16 +93,16 @@ class Server:
             parts.append((served_rows, returned))
         return parts
 
-    def update(self, parts: SparseGradient, rate: float) -> None:
+    def update(self, parts: SparseGradient, lr: float) -> None:
         """One optimizer step on the rows that this worker owns."""
         values = self.table.values[: self._owned]
-        self._update(self.table.spec.optimizer, values, self.table.state, parts, rate)
+        self._update(self.table.spec.optimizer, values, self.table.state, parts, lr)
 
     def _update(
         self, optimizer: str, values: Tensor, *arguments: Tensor | SparseGradient | float
     ) -> None:
         if len(values):
-            self._kernels.update_rows(optimizer, values, *arguments, self._slots[: len(values)])
+            self._kernels.update_rows(optimizer, values, *arguments, self._scratch[: len(values)])
 
     def _inbox(self, count: int) -> Tensor:
         return self.table.values[self._owned : self._owned + count]

@@ -14,7 +14,7 @@ PIECE_FLOATS = 1 << 22  # the size of what is read, sent or saved at once
 
 @dataclass(frozen=True)
 class TableSpec:
-    layout: Partitioning
+    layout: Partitioning  # of its ids over the workers, and of the rows on a device
     width: int
     optimizer: str
     lr: float

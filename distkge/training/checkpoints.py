@@ -19,7 +19,7 @@ Snapshot = dict[str, Any]
 
 
 class Checkpoints:
-    """Its methods are collective, and may follow only the trainer's `take_loss`."""
+    """Its methods are collective, and are for use between blocks."""
 
     def __init__(self, run: RunFolder, trainer: Trainer) -> None:
         self._folder, self._trainer = run.folder, trainer

@@ -8,7 +8,12 @@ from distkge.support.errors import UserError
 
 def check(options: TrainOptions, model: Model) -> None:
     name, exact = type(model).__name__, options.negatives == "all"
-    sampled = options.degree_negatives or options.local_negatives or options.negative_pool
+    sampled = (
+        options.own_negatives
+        or options.degree_negatives
+        or options.local_negatives
+        or options.negative_pool
+    )
     faults = {
         f"{name} has no reverse_query, so it needs --reciprocal": (
             not options.reciprocal and not model.defines("reverse_query")
@@ -20,12 +25,17 @@ def check(options: TrainOptions, model: Model) -> None:
         f"--negatives all is for the softmax loss; give the {options.loss} loss a number": (
             exact and options.loss != "softmax"
         ),
-        "--negatives all draws nothing, so it takes no --mask known, --degree-negatives,"
-        " --local-negatives or --negative-pool": exact and (sampled or options.mask == "known"),
-        "the reconstruction loss counts every cell alike, so it takes no --mask known or"
-        " --degree-negatives": (
+        "--negatives all draws nothing, so it takes no --mask known, and no other option for"
+        " negatives": exact and (sampled or options.anchor_negative or options.mask == "known"),
+        "the reconstruction loss counts every cell alike, so it takes no --mask known,"
+        " --own-negatives, --anchor-negative or --degree-negatives": (
             options.loss == "reconstruction"
-            and (options.degree_negatives or options.mask == "known")
+            and (
+                options.own_negatives
+                or options.anchor_negative
+                or options.degree_negatives
+                or options.mask == "known"
+            )
         ),
         "the margin loss needs a --margin above 0": options.loss == "margin"
         and options.margin <= 0,

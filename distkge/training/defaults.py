@@ -18,9 +18,10 @@ from distkge.optim import OPTIMIZERS
 from distkge.options import TrainOptions
 from distkge.support.declare import build
 
-STEPS = 6000  # of a run, within the limits on epochs
+STEPS = 6000  # of a run with Adam or SGD, within the limits on epochs
+WORK = 2.9e12  # of a run of ComplEx or DistMult, in `edge_cost`: a few minutes on two cores
 MOST_MASKED_EDGES = 5_000_000  # beyond this, a negative is seldom a known edge
-VALIDATION_SHARE = 0.15  # of training's arithmetic
+VALIDATION_SHARE = 0.05  # of training's arithmetic
 
 
 def choose(given: Mapping[str, Any], kind: type[Model], dataset: Dataset) -> TrainOptions:
@@ -40,21 +41,50 @@ def _power_of_two(near: float, least: int, most: int) -> int:
     return min(most, max(least, 1 << round(math.log2(max(1, near)))))
 
 
-def _rounded(value: float) -> float:
+def rounded(value: float) -> float:
     return float(f"{value:.2g}")
 
 
+def edge_cost(dim: int, negatives: int) -> int:
+    """The time to train an edge, in no particular unit."""
+    return (dim + 16) * (negatives + 128)
+
+
+def is_light(values: dict[str, Any], kind: type[Model]) -> bool:
+    """Whether the step is a few matrix products, so that wide rows and many epochs are cheap."""
+    return (
+        kind.comparators[0] == Comparator.DOT
+        and not kind.is_tiled()
+        and values["loss"] == "softmax"
+    )
+
+
+def _usual_size(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> tuple[int, int]:
+    """The dim and the negatives."""
+    edges, entities = dataset.sizes["train"], dataset.entities
+    if not is_light(values, kind):
+        negatives = _power_of_two(2.3 * entities**0.5, 128, 1024)
+        negatives //= 1 if values["loss"] == "softmax" else 2
+        dim = kind.default_dim or (128 if kind.has_matrices else 200)
+        return dim, 32 if kind.defines("transform") else negatives  # each tile transforms them
+    # As wide as the edges can pin down, while an epoch stays short and the table small.
+    width = min(edges / 50, 8e8 / edges, (5e7 if edges < 5 * entities else 1.1e8) / entities)
+    dim = 200 * min(5, max(1, round(width / 200)))
+    has_time = entities > 1000 and 25 * edges * edge_cost(dim, 256) < WORK
+    return dim, 256 if has_time else 128
+
+
 def _sizes(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> dict[str, Any]:
-    negatives = _power_of_two(2.3 * dataset.entities**0.5, 128, 1024)
-    if values["loss"] != "softmax":
-        negatives //= 2
-    dims = kind.default_dims or ((128, 128) if kind.has_matrices else (200, 200))
+    dim, negatives = _usual_size(values, kind, dataset)
+    # Adagrad's accuracy outlasts a larger batch than Adam's or SGD's.
+    is_adagrad = is_light(values, kind) and "adagrad" in values.get("optimizer", "adagrad")
     return {
-        # The larger needs edges enough to gain from it, and a table that stays small.
-        "dim": dims[dataset.sizes["train"] >= 50_000 and dataset.entities <= 100_000],
+        "dim": dim,
         "reciprocal": True,
-        "negatives": 32 if kind.defines("transform") else negatives,  # each tile transforms them
-        "batch_size": _power_of_two(2 * dataset.sizes["train"] ** 0.5, 128, 65_536),
+        "negatives": negatives,
+        "batch_size": _power_of_two(
+            (6 if is_adagrad else 2) * dataset.sizes["train"] ** 0.5, 128, 1 << 17
+        ),
         "correction": True,
         "dropout": 0.0,
         "relation_prediction": 0.0,
@@ -62,34 +92,45 @@ def _sizes(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> dict[
 
 
 def _batches(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> dict[str, Any]:
-    batch, negatives = values["batch_size"], values["negatives"]
+    batch, negatives, edges = values["batch_size"], values["negatives"], dataset.sizes["train"]
     # A batch should mix many relations, and a relation should fill its tiles.
-    tile = _power_of_two(min(batch / 64, dataset.sizes["train"] / dataset.relations / 8), 8, 256)
-    epochs = min(100, max(10, round(STEPS * batch / dataset.sizes["train"])))
+    tile = _power_of_two(min(batch / 64, edges / dataset.relations / 8), 8, 256)
+    epochs = min(100, max(10, round(STEPS * batch / edges)))
+    if is_light(values, kind):
+        affordable = round(WORK / edges / edge_cost(*_usual_size(values, kind, dataset)))
+        epochs = min(100 if edges < 20_000 else 60, max(10, affordable))
+    has_own = negatives != "all" and is_light(values, kind) and values.get("optimizer") != "sgd"
+    # On a sparse graph most entities are seldom an answer, and only a uniform draw finds them.
+    own = 0.875 if edges >= 5 * dataset.entities else 0.5
     return {
         "chunk_size": batch if negatives == "all" else max(64, negatives),
+        "own_negatives": own * has_own,
+        "anchor_negative": has_own,
         "tile_size": tile if kind.is_tiled() else 1,
         "epochs": max(1, epochs // 3) if "init_from" in values else epochs,
     }
 
 
 def _bilinear(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> dict[str, Any]:
-    # The sparser the adjacency matrix, the less an entity's edges pin its embedding down.
+    # A guess, for runs too short for a trial. The sparser the adjacency matrix, the less an
+    # entity's edges pin its embedding down.
     filled = dataset.sizes["train"] / dataset.entities**2
     weight = float(np.interp(math.log10(filled), [-4, -3, -1], [0.1, 0.05, 0.01]))
+    if is_light(values, kind) and dataset.sizes["train"] >= 5 * dataset.entities:
+        weight = min(weight, 0.04 if filled > 1e-4 else 0.03)
     # The margin loss is a sum over the negatives, where the others are means.
     negatives = values["negatives"] if isinstance(values["negatives"], int) else 1
     share = {"margin": negatives, "logistic": 0.5, "reconstruction": 0.1}.get(values["loss"], 1)
     scale = 0.05 if kind.has_matrices else 0.001
     if values.get("optimizer") == "sgd":  # it stalls near zero, where a strong penalty holds it
-        scale = _rounded(1.1 / values["dim"] ** 0.5) if kind.has_matrices else 0.2
+        scale = rounded(1.1 / values["dim"] ** 0.5) if kind.has_matrices else 0.2
         share /= 5
     return {
         "optimizer": "adagrad",
         "init_scale": scale,
         "margin": 1.0 if values["loss"] == "margin" else 0.0,
         "regularizer": "dura" if kind.has_matrices else "n3",
-        "regularization": _rounded(weight * share),
+        "regularization": rounded(weight * share),
         "mask": _mask(values, dataset),
     }
 
@@ -107,7 +148,7 @@ def _distance(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> di
         "optimizer": "adam",
         "distance": comparator,
         "margin": margin,
-        "init_scale": _rounded(reach / spread),
+        "init_scale": rounded(reach / spread),
         "regularizer": "l2",
         "regularization": 0.0,
         "mask": _mask(values, dataset),
@@ -125,11 +166,12 @@ def _rates(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> dict[
         usual, ratio = _sgd_rate(values, kind, dataset)
     elif kind.comparators[0] == Comparator.DOT:
         usual, ratio = OPTIMIZERS[optimizer].dot_lr, 1
+        usual = 0.5 if optimizer == "adagrad" and values["own_negatives"] else usual
     else:  # the step goes with the size of the values
         usual, ratio = scale * OPTIMIZERS[optimizer].distance_lr, 1
-    lr = values.get("lr", _rounded(usual))
+    lr = values.get("lr", rounded(usual))
     ratio *= 0.4 / scale if kind.has_angles else kind.relation_lr_share  # angles are near 1
-    relation_lr = lr if ratio == 1 else _rounded(lr * ratio)
+    relation_lr = lr if ratio == 1 else rounded(lr * ratio)
     return {"lr": lr, "relation_lr": relation_lr, "lr_decay": "linear"}
 
 
@@ -163,7 +205,7 @@ def _validation(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> 
     """A ranked triple costs a score for each entity; an edge three for each negative."""
     negatives = dataset.entities if values["negatives"] == "all" else values["negatives"]
     affordable = VALIDATION_SHARE * 3 * dataset.sizes["train"] * negatives / dataset.entities
-    triples = values.get("valid_triples", int(min(5000, max(200, 3 * affordable))))
+    triples = values.get("valid_triples", int(min(5000, max(1000, 3 * affordable))))
     every = math.ceil(min(triples, dataset.sizes["valid"]) / affordable)
     return {
         "valid_triples": triples,

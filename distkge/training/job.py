@@ -25,8 +25,9 @@ from distkge.training.checkpoints import Checkpoints
 from distkge.training.listeners import Log, Saving, Validation
 from distkge.training.progress import Progress
 from distkge.training.runner import epochs
-from distkge.training.setup import Request, owning, set_up
+from distkge.training.setup import Request, is_untried, owning, set_up, store_trial
 from distkge.training.trainer import Trainer
+from distkge.training.trial import Trial
 
 # These may differ by node.
 LOCAL_OPTIONS = ("workers", "threads", "memory", "scratch", "device", "quiet")
@@ -41,6 +42,11 @@ def run_job(request: Request) -> None:
         token = group.on_rank_zero(lambda: set_up(request, kind))
         with group.sharing_errors():
             run = _open(request, token, group)
+            trial = is_untried(run, request) and Trial.afforded(run.options, kind, run.dataset)
+        if trial:
+            found = trial.run(run.dataset, kind, run.options, request.job, group)
+            group.on_rank_zero(lambda: store_trial(run, found))
+            run = RunFolder(run.folder)
         latest = run.checkpoint["latest"]
         progress = Progress(**latest["progress"]) if latest else Progress()
         progress.aim(run.options)

@@ -1,11 +1,13 @@
 """Scores queries against their negatives, in whichever form a loss asks for."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 from torch.utils.checkpoint import checkpoint
 
 from distkge.kernels.reference import excluded
@@ -29,13 +31,15 @@ class NegativeScores:
     candidate_ids: Tensor  # [.., n]
     known: Tensor | None = None  # [.., edges, n]
     log_weights: Tensor | None = None  # [.., n]
+    itself: Tensor | None = None  # [.., edges]: the anchor's score, if it is a negative too
     random_relations: Tensor | None = None  # as `relations`, for the reconstruction loss
     block: int = 0  # candidates at once, for a softmax over all entities
 
     def log_total(self) -> Tensor:
         if not self.task.shape.negatives:
             return _over_all_entities(self)
-        return self.logsumexp() + self.task.shift
+        total = self.logsumexp() + self.task.shift
+        return total if self.itself is None else torch.logaddexp(total, self.itself)
 
     def squares(self) -> Tensor:
         """Uniform cells: a random relation, and the two sides' negatives as heads and as tails."""
@@ -48,6 +52,20 @@ class NegativeScores:
         return per_edge * cells.unmasked().square().mean(-1)
 
     def scores(self) -> Tensor:
+        scores = self._masked()
+        return scores if self.itself is None else torch.cat([scores, self.itself[..., None]], -1)
+
+    def log_shares(self) -> Tensor:
+        logs, anchor = self._log_weights[:, :, None], self.task.shape.negatives / self.task.entities
+        return logs if self.itself is None else pad(logs, (0, 1), value=math.log(anchor))
+
+    @property
+    def _log_weights(self) -> Tensor:
+        if self.log_weights is None:
+            return self.queries.new_zeros(self.candidate_ids.shape)
+        return self.log_weights
+
+    def _masked(self) -> Tensor:
         mask = excluded(self.target_ids.flatten(0, 1), self.candidate_ids.flatten(0, 1))
         mask = mask.unflatten(0, self.target_ids.shape[:2])
         mask = mask if self.known is None else mask | self.known
@@ -58,14 +76,15 @@ class NegativeScores:
         return self.task.model.score(compared).view(*self.target_ids.shape, -1)
 
     def logsumexp(self) -> Tensor:
-        if self.log_weights is not None:
-            return (self.scores() + self.log_weights[:, :, None]).logsumexp(-1)
+        weights = self._log_weights
         if self.task.model.is_distance or self.known is not None:
-            return self.scores().logsumexp(-1)
+            return (self._masked() + weights[:, :, None]).logsumexp(-1)
         queries, candidates = self._groups()
-        ids = self.candidate_ids.flatten(0, 1)
-        ids = ids.repeat_interleave(len(queries) // len(ids), 0)
-        operands = queries, candidates, self.target_ids.reshape(queries.shape[:2]), ids
+        copies = len(queries) // len(weights.flatten(0, 1))
+        by_candidate = (
+            x.flatten(0, 1).repeat_interleave(copies, 0) for x in (self.candidate_ids, weights)
+        )
+        operands = queries, candidates, self.target_ids.reshape(queries.shape[:2]), *by_candidate
         return self.task.kernels.dot_logsumexp(*operands).view_as(self.target_ids)
 
     def _groups(self) -> tuple[Tensor, Tensor]:

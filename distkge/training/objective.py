@@ -3,7 +3,7 @@
 from torch import Tensor
 from torch.nn.functional import cross_entropy, dropout
 
-from distkge.models.losses import LOSSES
+from distkge.models.losses import LOSSES, MASKED
 from distkge.sampling.batches import Batch
 from distkge.training.negative_scores import NegativeScores
 from distkge.training.task import Task
@@ -30,10 +30,19 @@ def objective(
     queries = task.queries(anchors, relations)
     targets = model.transform(anchors.flip(1), relations)  # one side's anchor is the other's target
     positive = model.score(task.kernels.paired(queries, targets, model.comparator))
+    itself: Tensor | None = None
+    if (
+        options.anchor_negative
+    ):  # a symmetric relation scores (x, r, x) highly, and x is seldom drawn
+        compared = task.kernels.paired(
+            queries, model.transform(anchors, relations), model.comparator
+        )
+        is_loop = batch.ids("anchors") == batch.ids("anchors").flip(1)
+        itself = model.score(compared).flatten(2).masked_fill(is_loop, MASKED)
     ids = batch.ids("negatives") if shape.negatives else resident_ids
-    asked = task, queries, relations, batch.ids("anchors").flip(1)
-    extras = batch.known, batch.log_weights, random_relations, block
-    scores = NegativeScores(*asked, negatives, ids, *extras)
+    scores = NegativeScores(task, queries, relations, batch.ids("anchors").flip(1), negatives, ids)
+    scores.known, scores.log_weights, scores.itself = batch.known, batch.log_weights, itself
+    scores.random_relations, scores.block = random_relations, block
     losses = LOSSES[options.loss](positive.flatten(2), scores, options)
     if options.regularization:
         penalties = _penalties(task, anchors, relations, queries).flatten(2)

@@ -15,7 +15,6 @@ from distkge.options import JobOptions, TrainOptions
 from distkge.parallel.budget import USABLE, budget, overhead, sharing, size, workspaces
 from distkge.parallel.group import Group
 from distkge.parallel.schedule import Partitioning
-from distkge.sampling.known import index_bytes
 from distkge.sampling.plan import SamplerPlan
 from distkge.support.console import say
 from distkge.support.errors import UserError
@@ -26,7 +25,7 @@ from distkge.training.task import Task
 
 GPU_HOST_BYTES = 4_000_000_000  # of host memory, for a process that drives a GPU
 MOST_PER_WORKER = 256  # the disk traffic of an epoch grows with the partitions
-OVERLAP_BYTES = 1 << 30  # a partition this large takes long enough to be worth hiding
+MOST_HUBS = 1 / 8  # of the entities, while partitions park
 
 
 @dataclass(frozen=True)
@@ -61,19 +60,25 @@ class Plan:
             layout.workers,
             layout.per_worker,
             layout.sample,
-            layout.overlap,
+            layout.hub_rows,
             self.sampling.windows,
         ]
 
     def describe(self) -> str:
         layout, specs = self.layout, self.tables.values()
         table, state = (size(sum(4 * x.layout.count * x.widths[i] for x in specs)) for i in (0, 1))
+        placement = "all in memory"
+        if layout.sample:
+            placement = (
+                f"each worker has {layout.slots} and {layout.hub_rows:,} hubs on its device"
+                f"{' and 1 on its way' * layout.staged},"
+                f" parks {size(self.parked_in_memory * self.partition_bytes)} in host memory"
+                f" and {size(self.disk)} on disk"
+            )
         return (
-            f"table {table}, optimizer state {state}, {layout.partitions} partitions; each worker"
-            f" has {layout.slots} on its device{' and 1 on its way' * layout.staged},"
-            f" peak memory about {size(self.peak)},"
-            f" parks {size(self.parked_in_memory * self.partition_bytes)} in host memory"
-            f" and {size(self.disk)} on disk; step: {self.step.description}"
+            f"table {table}, optimizer state {state}, {layout.partitions} partitions, {placement};"
+            f"{' edges go to their rarer end;' * (layout.workers > 1)}"
+            f" peak memory about {size(self.peak)}; step: {self.step.description}"
         )
 
 
@@ -110,36 +115,32 @@ def _no_parking(options: TrainOptions) -> str:
 
 def _layouts(task: Task, job: JobOptions) -> list[Partitioning]:
     """The layouts that the options allow, from the fastest to the smallest."""
-    options, group, count, workers = task.options, task.group, task.entities, task.group.size
-    large = 4 * options.dim * count / (2 * workers) >= OVERLAP_BYTES and not _no_parking(options)
-    overlap = workers > 1 and (large if job.overlap is None else job.overlap)
+    count, workers, obstacle = task.entities, task.group.size, _no_parking(task.options)
     if job.partitions not in (None, *range(0, MOST_PER_WORKER * workers + 1, 2 * workers)):
         raise UserError(
             f"--partitions must be a multiple of {2 * workers}, twice the workers,"
             f" and at most {MOST_PER_WORKER * workers}"
         )
-    whole = Partitioning(count, workers, 4 if overlap else 2, overlap=overlap)
-    per_worker = job.partitions and job.partitions // workers
-    if per_worker == 2 and job.overlap and workers > 1:
-        raise UserError(f"--overlap needs --partitions {4 * workers} or more")
-    if (overlap or (per_worker and per_worker > 2)) and _no_parking(options):
-        raise UserError(f"{_no_parking(options)}, with --overlap or with more --partitions")
-    if per_worker == 2:
-        return [Partitioning(count, workers, 2)]
-    if count < 4 * workers and (overlap or per_worker):
-        raise UserError(f"{count} entities are too few for --overlap or for more --partitions")
 
     def parked(per_worker: int, staged: bool) -> Partitioning:
-        """The samples take half as much room as a partition."""
-        sample = Partitioning(count, workers, per_worker).capacity // 2 // (per_worker - 2)
-        return Partitioning(count, workers, per_worker, max(1, sample), overlap, staged)
+        """The samples take the room of half a partition, and the hubs that of two at most."""
+        capacity = Partitioning(count, workers, per_worker).capacity
+        hubs = min(2 * capacity, math.ceil(MOST_HUBS * count / workers))
+        return Partitioning(
+            count, workers, per_worker, max(1, capacity // 2 // (per_worker - 2)), hubs, staged
+        )
 
     # A CPU's copies to the page cache would only take a core from the compute.
-    stagings = [group.device.type != "cpu", False] if job.overlap is None else [job.overlap]
-    if per_worker:
-        return [parked(per_worker, staged) for staged in dict.fromkeys(stagings)]
-    most = 0 if _no_parking(options) else min(MOST_PER_WORKER, count // workers)
-    return [whole, *(parked(per_worker, stagings[0]) for per_worker in range(4, most + 1, 2))]
+    stagings = [task.group.device.type != "cpu", False] if job.overlap is None else [job.overlap]
+    whole = Partitioning(count, workers, 2)
+    if not job.partitions:
+        most = 0 if obstacle else min(MOST_PER_WORKER, count // workers)
+        return [whole, *(parked(per_worker, stagings[0]) for per_worker in range(4, most + 1, 2))]
+    if job.partitions == whole.partitions:
+        return [whole]
+    if obstacle or count < 4 * workers:
+        raise UserError(f"{obstacle or f'{count} entities are too few'}, with more --partitions")
+    return [parked(job.partitions // workers, staged) for staged in dict.fromkeys(stagings)]
 
 
 def _tables(task: Task, sampling: SamplerPlan) -> dict[str, TableSpec]:
@@ -158,7 +159,7 @@ def _estimate(
 ) -> Plan:
     options, group, edges = task.options, task.group, task.edges
     is_cpu = group.device.type == "cpu"
-    sampling = SamplerPlan.of(task.shape, layout, edges, options.mask == "known", is_cpu)
+    sampling = SamplerPlan.of(task.shape, layout, edges, options, is_cpu)
     tables, step = _tables(task, sampling), plan_step(task, job, workspace, layout.rows)
 
     # Rows are loaded, moved and saved a few pieces at a time.
@@ -176,11 +177,7 @@ def _estimate(
     held = sum(spec.device_bytes for spec in tables.values()) + 2 * sampling.block_bytes
     between = max(moving, valid + moving * bool(layout.sample))
     tensors = max(held + step.footprint.bytes + between, test)
-    peak = overhead(group) + tensors
-    if is_cpu:
-        peak += sampling.host_bytes + 8 * dataset.entities * bool(options.degree_negatives)
-        if options.mask == "known" or options.frequency_weights:
-            peak += index_bytes(edges, layout)
+    peak = overhead(group) + tensors + sampling.host_bytes * is_cpu
     return Plan(tables, sampling, step, workspace, tensors, peak)
 
 

@@ -92,11 +92,27 @@ def set_up(request: Request, kind: type[Model]) -> str:
         "relation_layout": model.relation_layout,
     }
     token, content = uuid.uuid4().hex, {"options": asdict(options), "model": facts}
+    trial = {"trial": before and before.manifest.get("trial")}
     identity = {"id": before.manifest["id"] if before else token, "token": token}
-    write_manifest(folder / MANIFEST, "run", identity | content)
+    write_manifest(folder / MANIFEST, "run", identity | content | trial)
     if earlier:
         warm.match(RunFolder(folder), earlier)
     return token
+
+
+def is_untried(run: RunFolder, request: Request) -> bool:
+    """Whether the run's regularisation is still only a guess from the graph's counts."""
+    return (
+        "format" not in run.checkpoint
+        and not {"regularization", "init_from"} & request.given.keys()
+    )
+
+
+def store_trial(run: RunFolder, found: dict[str, Any]) -> None:
+    options = {**run.manifest["options"], "regularization": found["regularization"]}
+    write_manifest(
+        run.folder / MANIFEST, "run", {**run.manifest, "options": options, "trial": found}
+    )
 
 
 def _resumed(request: Request, run: RunFolder, kind: type[Model]) -> TrainOptions:

@@ -33,12 +33,18 @@ class Task:
     def floats_per_score(self) -> int:
         """The memory that a score takes, with its gradient; 0 if a kernel keeps none of them."""
         model, options = self.model, self.options
-        extras = model.is_distance or options.mask == "known" or options.degree_negatives
+        extras = model.is_distance or options.mask == "known"
         fits = self.kernels.fuses_softmax(model.dim, self.group.device)
         if options.loss == "softmax" and fits and not extras:
             return 0
         differences = 5 * model.dim * (model.is_distance and self.kernels is reference)
-        return differences + 4 + model.is_distance + (options.loss == "self-adversarial")
+        return (
+            differences
+            + 4
+            + model.is_distance
+            + (options.loss in ("self-adversarial", "logistic"))
+            + options.anchor_negative
+        )
 
     def queries(self, anchors: Tensor, relations: Tensor) -> Tensor:
         """For [chunks, sides, tiles, ...]. Side 0 asks for tails, and side 1 for heads."""

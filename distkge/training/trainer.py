@@ -51,15 +51,19 @@ class Trainer:
         shape, edges = BatchShape.of(options, dataset.relations, group.size), dataset.sizes["train"]
         self.task = Task(model, options, shape, ops, group, dataset.entities, edges)
         self.plan = plan = make_plan(dataset, self.task, job)
+        self.sampler = Sampler(dataset, options, plan.sampling, group)
+        self.stopwatch = self.sampler.stopwatch
         self.tables: dict[str, Table] = {}
         for name, spec in plan.tables.items():
             where = plan.parked_in_memory, plan.scratch, group.device.type == "cuda"
-            parking = Parking(spec.layout, spec.widths, *where) if spec.layout.sample else None
-            self.tables[name] = self._cleanup.enter_context(closing(Table(spec, group, parking)))
+            parked = (
+                (Parking(spec.layout, spec.widths, *where), self.sampler.hubs.own)
+                if spec.layout.sample
+                else ()
+            )
+            self.tables[name] = self._cleanup.enter_context(closing(Table(spec, group, *parked)))
         self.servers = {k: Server(v, ops, group, options.delay) for k, v in self.tables.items()}
         self.step = make_step(plan.step, self.task, self.tables)
-        self.sampler = Sampler(dataset, options, plan.sampling, group)
-        self.stopwatch = self.sampler.stopwatch
         scoring = ScoringPlan(model, group.device, job.plain, plan.workspace)
         readers = self.tables["entities"], self.tables["relations"]
         self.scorer = Scorer(scoring, options.reciprocal, *readers, group)
@@ -77,15 +81,14 @@ class Trainer:
     def __exit__(self, *error: Any) -> None:
         self._cleanup.close()
 
-    def train_step(self, step: int, batch: Batch, rate: float, is_last: bool) -> Tensor:
-        """One step of a block, at a share `rate` of the full rates. Returns this worker's loss."""
+    def train_step(self, step: int, batch: Batch, lr_scale: float, is_last: bool) -> Tensor:
+        """One step, with each table's rate times `lr_scale`. Returns this worker's loss."""
         servers = self.servers
         with self.stopwatch("exchange"):
             for server in servers.values():
-                server.request(step)  # all-to-all: owners send the rows that others lack
+                server.serve(step)  # all-to-all: owners send the rows that others lack
             for server in servers.values():
                 server.receive()
-            self.tables["entities"].advance()  # all-to-all: a piece of any partition that moves
         with self.stopwatch("compute"):
             loss, gradients = self.step(batch)
         with self.stopwatch("exchange"):
@@ -94,7 +97,7 @@ class Trainer:
             gradients = {k: servers[k].collect(own, is_last) for k, own in gradients.items()}
         with self.stopwatch("compute"):
             for name, server in servers.items():
-                server.update(gradients[name], rate * server.table.spec.lr)
+                server.update(gradients[name], lr_scale * server.table.spec.lr)
         return loss
 
     def train_block(self, block: Block) -> int:
@@ -103,7 +106,9 @@ class Trainer:
         with self.stopwatch("waiting"):
             edges = self.group.sum(torch.from_numpy(block.edges))  # all-reduce
         with self.stopwatch("exchange"):
-            self._hold(block)  # all-to-all, if partitions change hands
+            if self._held is not block.position.subround:  # parked partitions come and go
+                self._held = block.position.subround
+                self.tables["entities"].hold(self._held, block.position.upcoming)
             for name, server in self.servers.items():
                 server.open(block.requests[name])  # all-to-all: owners learn what will be needed
         # The objective is a mean over the real edges of all workers, and over both sides.
@@ -114,19 +119,16 @@ class Trainer:
         for step, count in enumerate(edges.tolist()):
             progress.updates += 1
             done = progress.epoch + block.done + step * block.stride
-            rate = progress.decay.at(done) if options.lr_decay == "linear" else 1
-            rate *= bias_correction(options.optimizer, progress.updates)
-            loss = self.train_step(step, batches[step], rate, is_last=step == len(edges) - 1)
+            scale = progress.decay.at(done) if options.lr_decay == "linear" else 1
+            scale *= bias_correction(options.optimizer, progress.updates)
+            loss = self.train_step(step, batches[step], scale, is_last=step == len(edges) - 1)
             self._loss.add_(loss, alpha=count)
         return int(edges.sum())
 
     def load(self, sources: dict[str, Source]) -> None:
-        """Fill the tables, with the partitions where the next window wants them."""
-        positions = self.sampler.positions(self.progress.epoch)
-        round_ = next(x for x in positions if x.index == self.progress.window).subround.round
         with self.group.sharing_errors():
             for name, table in self.tables.items():
-                table.fill(round_.holdings if name == "entities" else table.holdings, sources[name])
+                table.fill(sources[name])
 
     def blocks(self) -> Generator[Block, None, None]:
         """Those that are left of the epoch under way."""
@@ -144,9 +146,7 @@ class Trainer:
         return bool(self._loss.isfinite())
 
     def take_loss(self) -> float:
-        """The objective summed over the edges since the last call. The tables can then be read."""
-        with self.stopwatch("exchange"):
-            self.tables["entities"].settle()
+        """The objective summed over the edges since the last call."""
         with self.stopwatch("compute"):
             total = float(self.group.sum(self._loss))
         self._loss.zero_()
@@ -156,10 +156,3 @@ class Trainer:
                 f" then on is saved. Try an --lr below {self.options.lr:g}"
             )
         return total
-
-    def _hold(self, block: Block) -> None:
-        if self._held is not block.position.subround:
-            self._held = block.position.subround
-            self.tables["entities"].hold(self._held, block.position.upcoming)
-            if not self.task.shape.negatives:
-                self.step.resident_ids.copy_(self.tables["entities"].resident_ids())  # type: ignore[attr-defined]

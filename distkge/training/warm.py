@@ -31,6 +31,7 @@ KEPT = ("dropout", "relation_prediction", "frequency_weights", "tile_size")
 WITH_LOSS = ("loss", "margin", "temperature", "negative_weight", "correction", "init_scale")
 WITH_OPTIMIZER = ("optimizer", "lr", "relation_lr")
 WITH_NEGATIVES = ("negatives", "chunk_size", "mask", "degree_negatives", "negative_pool")
+WITH_NEGATIVES += ("own_negatives", "anchor_negative")  # type: ignore[assignment]
 
 
 def inherit(given: Mapping[str, Any], earlier: RunFolder) -> dict[str, Any]:

@@ -174,7 +174,7 @@ def test_a_dataset_inside_its_input_folder_is_not_input(load):
 def test_a_killed_import_is_not_accepted_and_runs_again(load):
     file, out = load.file("in.tsv", tsv(GRAPH)), load.folder / "out"
     script = (
-        "import os, sys; from distkge.data import prepare, writer\n"
+        "import os, sys; from distkge.data import writer; from distkge.importing import prepare\n"
         "writer.DatasetWriter.entities = lambda *_: os.kill(os.getpid(), 9)\n"
         "prepare.prepare(*sys.argv[1:])"
     )

@@ -118,7 +118,7 @@ def test_impossible_shapes_are_refused(tmp_path, shape):
 
 
 @pytest.mark.parametrize(
-    ("module", "heavy"), [("shapes", "numpy"), ("synthetic", "duckdb"), ("patterns", "torch")]
+    ("module", "heavy"), [("sizes", "numpy"), ("synthetic", "duckdb"), ("patterns", "torch")]
 )
 def test_imports_stay_light(module, heavy):
     code = f"import sys, distkge.data.{module}; print({heavy!r} in sys.modules)"

@@ -88,12 +88,12 @@ def test_the_commands_of_the_readme(plans, scoring_plans, tmp_path, monkeypatch,
         with metered(gigabytes) as meter:
             assert cli(capsys, *words)[0] == 0
         if words[0] == "train":
-            assert_as_planned(meter.peak, plans[0].tensors, gigabytes)
+            assert_as_planned(meter.peak, max(x.tensors for x in plans), gigabytes)  # and a trial's
         elif words[0] == "predict":
             assert_as_planned(meter.peak, scoring_plans[-1](span_of(words[1])), gigabytes)
     with metered(gigabytes) as meter:
         distkge.train("demo", "second", model="rotate", epochs=1)
-    assert_as_planned(meter.peak, plans[1].tensors, gigabytes)
+    assert_as_planned(meter.peak, plans[-1].tensors, gigabytes)
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -32,7 +32,7 @@ def test_freebase_fits_in_16_gb_and_parks_in_host_memory(plan, overlap, share):
     found = plan(memory="16GB", overlap=overlap)
     layout = found.sampling.entities
     rows = layout.rows + layout.staging
-    assert rows / layout.count == pytest.approx(share / layout.per_worker, rel=1e-4)
+    assert rows / layout.count == pytest.approx(share / layout.per_worker + 1 / 8, rel=1e-4)
     assert 4 * 101 * rows + 7e8 < found.peak <= 16e9
     assert (found.parked_in_memory, found.disk) == (layout.per_worker, 0)
     assert (
@@ -41,8 +41,8 @@ def test_freebase_fits_in_16_gb_and_parks_in_host_memory(plan, overlap, share):
 
 
 def test_partitions_that_leave_no_room_for_staging_do_without(plan):
-    assert plan(memory="24GB", partitions=8).sampling.entities.staged
-    assert not plan(memory="16GB", partitions=8).sampling.entities.staged
+    assert plan(memory="28GB", partitions=8).sampling.entities.staged
+    assert not plan(memory="20GB", partitions=8).sampling.entities.staged
 
 
 def test_a_table_that_fits_is_not_parked(plan):

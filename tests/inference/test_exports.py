@@ -125,7 +125,7 @@ def test_names_stay_text_in_the_report(odd, tmp_path):
 
     odd.report(tmp_path / "report.html")
     odd.report(tmp_path / "report.html")
-    Page().sampling((tmp_path / "report.html").read_text())
+    Page().feed((tmp_path / "report.html").read_text())
     assert {"svg", "table"} < tags and not {"script", "b"} & tags
     sections = {"Loss", "Validation MRR", "Scores by relation", "Patterns in the graph", "Angles"}
     assert sections | {"<script>alert(1)</script>", f"{odd.evaluate()['mrr']:.3f}"} < set(texts)

@@ -19,7 +19,7 @@ def require_memory(gigabytes):
         pytest.skip(f"needs {gigabytes} GB of free device memory")
 
 
-@pytest.mark.parametrize("optimizer", ["sgd", "row-adagrad", "adagrad", "adam"])
+@pytest.mark.parametrize("optimizer", optim.OPTIMIZERS)
 def test_the_last_rows_of_a_table_above_2_31_elements(optimizer):
     width, tail = 128, 50
     size, extra = 2**31 // width + tail, optim.state_width(optimizer, width)
@@ -68,7 +68,7 @@ def training_case(comparator, groups, m, n, width):
         return "pairwise", [*operands, comparator], normal(groups, m, n)
     ids = integers(0, 50, groups, m), integers(-1, 50, groups, n, seed=1)
     ids[1][:, 0] = 50
-    return "dot_logsumexp", [*operands, *ids], normal(groups, m)
+    return "dot_logsumexp", [*operands, *ids, normal(groups, n)], normal(groups, m)
 
 
 @pytest.mark.parametrize("comparator", [*Comparator, None])

@@ -23,7 +23,7 @@ def run(*arguments, **options):
 
 def launch_softmax(m, n, width):
     ids = integers(0, 9, 1, m), integers(0, 9, 1, n)
-    run("dot_logsumexp", *vectors(1, m, n, width), *ids, upstream=normal(1, m))
+    run("dot_logsumexp", *vectors(1, m, n, width), *ids, normal(1, n), upstream=normal(1, m))
 
 
 def launch_update(optimizer, size, width, count, rate=0.1):

@@ -8,11 +8,10 @@ from distkge.doctor.comparisons import call_reference, cases, integers, normal, 
 from distkge.kernels.reference import joined
 from distkge.models.algebra import Comparator
 from distkge.models.losses import MASKED
-from distkge.optim import state_width
+from distkge.optim import OPTIMIZERS, state_width
 
 FLOAT32, BFLOAT16 = 2e-5, 3e-2
 DISTANCES = [Comparator.L1, Comparator.L2, Comparator.MODULI]
-OPTIMIZERS = ["sgd", "row-adagrad", "adagrad", "adam"]
 SHAPES = [(1, 1, 1, 2), (3, 5, 7, 6), (1, 37, 33, 22), (1, 3, 2, 262)]  # groups, m, n, width
 
 
@@ -45,7 +44,8 @@ def softmax_arguments(groups, m, n, width):
     """Few distinct ids, so that targets and padding are common. The first candidate is neither."""
     candidate_ids = integers(-1, 5, groups, n, seed=3)
     candidate_ids[:, 0] = 5
-    return *vectors(groups, m, n, width), integers(0, 5, groups, m, seed=4), candidate_ids
+    target_ids = integers(0, 5, groups, m, seed=4)
+    return *vectors(groups, m, n, width), target_ids, candidate_ids, normal(groups, n, seed=5)
 
 
 @pytest.mark.parametrize("comparator", Comparator)
@@ -101,7 +101,10 @@ def test_dot_logsumexp_of_huge_scores(run):
         torch.tensor([[2, 2]], dtype=torch.int32),
         torch.tensor([[0, 1, 2, -1]], dtype=torch.int32),
     )
-    arguments, upstream = ("dot_logsumexp", queries, candidates, *ids), torch.ones(1, 2)
+    arguments, upstream = (
+        ("dot_logsumexp", queries, candidates, *ids, torch.zeros(1, 4)),
+        torch.ones(1, 2),
+    )
     expected = call_reference(*arguments, upstream=upstream)
     assert_same_outcome(run(*arguments, upstream=upstream), expected, 1e-2)
 
@@ -111,7 +114,7 @@ def test_a_query_with_every_candidate_excluded(run, backend, n, width):
     target_ids = torch.tensor([[7, 8]], dtype=torch.int32)
     candidate_ids = torch.full((1, n), -1, dtype=torch.int32)
     candidate_ids[0, -2:] = 7
-    arguments = "dot_logsumexp", *vectors(1, 2, n, width), target_ids, candidate_ids
+    arguments = "dot_logsumexp", *vectors(1, 2, n, width), target_ids, candidate_ids, normal(1, n)
     actual = run(*arguments, upstream=torch.ones(1, 2))
     expected = call_reference(*arguments, upstream=torch.ones(1, 2))
     assert actual.value[0, 0].item() == pytest.approx(MASKED, rel=1e-2)

@@ -6,6 +6,7 @@ import random
 import threading
 import time
 from contextlib import closing
+from dataclasses import replace
 from itertools import chain, pairwise
 
 import numpy as np
@@ -16,6 +17,7 @@ from hypothesis import strategies as st
 
 from distkge.parallel.directory import BASE, LENGTH, SIZE, SKIP, START, subrounds
 from distkge.parallel.group import Group
+from distkge.parallel.hubs import NONE
 from distkge.parallel.schedule import Partitioning
 from distkge.tables.parking import Parking
 from distkge.tables.spec import TableSpec
@@ -38,7 +40,7 @@ class Watched(Parking):
         super().write(run, area)
 
 
-def filled(layout, widths, in_memory=0, device="cpu"):
+def filled(layout, widths, in_memory=0, device="cpu", hubs=NONE):
     optimizer = {0: "sgd", 1: "row-adagrad", widths[0]: "adagrad"}[widths[1]]
     spec = TableSpec(layout, widths[0], optimizer, 0, None, range(layout.rows, layout.rows))
     group, parking = (
@@ -47,8 +49,8 @@ def filled(layout, widths, in_memory=0, device="cpu"):
     )
     whole = torch.arange(layout.count * sum(widths), dtype=torch.float32, device=device)
     plain = [part.clone() for part in whole.view(layout.count, -1).split(list(widths), 1)]
-    table = Table(spec, group, parking)
-    table.fill(layout.home(), lambda span, part: plain[part][span.start : span.stop])
+    table = Table(spec, group, parking, hubs)
+    table.fill(lambda span, part: plain[part][span.start : span.stop])
     return table, parking, plain
 
 
@@ -72,7 +74,9 @@ def test_every_row_is_its_latest_value(
     device, count, places, visitors, state, in_memory, in_a_round, staged, seed
 ):
     layout, chance = Partitioning(count, 1, places, visitors, staged=staged), random.Random(seed)
-    table, parking, plain = filled(layout, (2, state), in_memory, device)
+    hubs = np.arange(seed % 5, count, 5)[:3]
+    layout = replace(layout, hub_rows=3)
+    table, parking, plain = filled(layout, (2, state), in_memory, device, hubs)
     parking.before = lambda _, behind: behind and chance.random() < 0.2 and time.sleep(0.0005)
     acts = random.Random(seed)
     with closing(table):
@@ -85,6 +89,11 @@ def test_every_row_is_its_latest_value(
                 [a + (skip + np.arange(n)) % size for a, size, _, skip, n in entries]
             )
             rows = np.concatenate([base + np.arange(n) for _, _, base, _, n in entries])
+            ids, rows = (x[~np.isin(ids, hubs)] for x in (ids, rows))
+            ids, rows = (
+                np.append(ids, hubs),
+                np.append(rows, layout.first_hub + np.arange(len(hubs))),
+            )
             for here, truth in zip((table.values, table.state), plain, strict=True):
                 assert torch.equal(here[rows], truth[ids])
                 here[rows] += 1
@@ -93,15 +102,13 @@ def test_every_row_is_its_latest_value(
             truth = plain[part][span.start : span.stop]
             if act < 0.3:  # as a save does
                 assert torch.equal(table.read(span, part), truth)
-            elif act < 0.6:  # as a hand-over does
-                table._put(table._locate(span)[0], 0, part, truth.neg_())
 
 
 def test_the_compute_goes_on_while_the_parking_is_stalled():
     layout = Partitioning(600, 1, 6, 10, staged=True)
     table, parking, _ = filled(layout, (4, 4))
     (first, second), (_, third) = list(epoch_of(layout))[:2]
-    assert len(set(second.round.pair) - set(first.round.pair)) == 1
+    assert len(set(second.pair) - set(first.pair)) == 1
     with closing(table):
         table.hold(first, second)
         table._cache._copier.wait()

@@ -24,10 +24,12 @@ CASES = {
 
 
 def record_in_small_pieces(folder):
+    from distkge.parallel import hubs
     from distkge.sampling import plan, windows
-    from distkge.tables import spec, table
+    from distkge.tables import spec
 
-    table.PIECE_FLOATS = spec.PIECE_FLOATS = 24
+    spec.PIECE_FLOATS = 24
+    windows.LEAST_SLICES, hubs.HUB_SHARE = 3, 0.3
     plan.HOST_SIZES, windows.CACHED_EDGES = (10, 64, 1), 0
     return _record_all(folder, CASES, "cpu")
 

@@ -1,71 +1,55 @@
-"""The laws of the bucket schedule."""
+"""The laws of the schedule."""
 
-from itertools import pairwise
+from itertools import combinations, pairwise
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from distkge.parallel.schedule import Partitioning, rounds
+from distkge.data.synthetic import generate
+from distkge.parallel.hubs import Hubs
+from distkge.parallel.schedule import Partitioning, pairs, shares
 
-every_count = pytest.mark.parametrize("workers", range(1, 17))
-quick = settings(max_examples=8, deadline=None, derandomize=True)
-choices = given(
-    entities=st.integers(1, 300),
-    places=st.sampled_from([2, 4, 6]),
-    overlap=st.booleans(),
+
+@pytest.mark.parametrize("workers", [1, 2, 3, 8, 16])
+@settings(max_examples=10, deadline=None, derandomize=True)
+@given(
+    entities=st.integers(1, 120),
+    per_worker=st.sampled_from([2, 4, 6]),
+    hubs=st.floats(0, 1),
     seed=st.integers(0, 2**63 - 1),
 )
-
-
-def schedule(workers, entities, places, overlap, seed):
-    layout = Partitioning(entities, workers, places, overlap=overlap and places > 2 and workers > 1)
-    return layout, [list(rounds(layout, seed, epoch)) for epoch in (0, 1)]
-
-
-@every_count
-@quick
-@choices
-def test_each_edge_is_trained_once_by_a_worker_that_holds_its_ends(
-    workers, entities, places, overlap, seed
+def test_each_edge_is_trained_once_where_its_ends_are_at_hand(
+    workers, entities, per_worker, hubs, seed
 ):
-    layout, (epoch, _) = schedule(workers, entities, places, overlap, seed)
-    assert len(epoch) == layout.rounds
-    trained = np.zeros((entities, entities), int)
-    for round_ in epoch:
+    layout = Partitioning(entities, workers, per_worker, sample=int(per_worker > 2))
+    ranks, hubs = np.random.default_rng(seed).permutation(entities), int(hubs * entities)
+    heads, tails = np.indices((entities, entities)).reshape(2, -1)
+    rarer, other = np.where(ranks[heads] > ranks[tails], [heads, tails], [tails, heads])
+    turns = {}
+    for pair in pairs(layout, seed, 0):
+        on_a_device = np.isin(range(entities), [x for local in pair for x in layout.stripe(local)])
+        on_a_device |= ranks < hubs
         for worker in range(workers):
-            held = {one for p in round_.partitions(worker) for one in layout.ids(p)}
-            for heads, tails in round_.buckets(worker, layout):
-                assert held.issuperset([*heads, *tails])
-                trained[heads.start : heads.stop, tails.start : tails.stop] += 1
-    assert (trained == 1).all()
+            own = np.isin(range(entities), [x for ids in layout.held(worker) for x in ids])
+            for bucket, turn, count in shares(layout, hubs, pair, worker):
+                facts = zip((rarer, other, ranks[rarer], ranks[other]), bucket, strict=True)
+                inside = np.logical_and.reduce([(r.start <= x) & (x < r.stop) for x, r in facts])
+                assert on_a_device[[heads[inside], tails[inside]]].all()
+                assert (own | (ranks < hubs))[rarer[inside]].all()
+                if inside.any():
+                    turns.setdefault(bucket, (inside, count, []))[2].append(turn)
+    assert all(sorted(taken) == list(range(count)) for _, count, taken in turns.values())
+    assert (sum(inside.astype(int) for inside, _, _ in turns.values()) == 1).all()
 
 
-@every_count
-@quick
-@choices
-def test_a_partition_is_in_one_place_and_a_worker_sends_one_table(
-    workers, entities, places, overlap, seed
-):
-    layout, (first, second) = schedule(workers, entities, places, overlap, seed)
-    for round_ in first:
-        assert sorted(round_.holdings.flat) == list(range(layout.partitions))
-    sent = sum((a.holdings != b.holdings).sum(1) for a, b in pairwise([first[-1], *second]))
-    assert sent.max() <= layout.partitions * (workers > 1)
-    for before, round_ in pairwise(first):
-        changed = before.holdings != round_.holdings
-        assert changed.sum(1).max() <= places // 2
-        assert (round_.moving == (changed & layout.overlap)).all()
-        assert not round_.moving[:, round_.pair].any()
-
-
-def test_the_order_varies_by_epoch_and_repeats_by_seed():
-    def order(seed, epoch):
-        return [r.holdings.tolist() for r in rounds(Partitioning(100, 4, 2), seed, epoch)]
-
-    assert order(1, 0) == order(1, 0)
-    assert order(1, 1) != order(1, 0) != order(2, 0)
+def test_the_order_varies_by_epoch_and_mostly_changes_one_slot():
+    layout = Partitioning(100, 1, 12, sample=1)
+    order = pairs(layout, 1, 0)
+    assert pairs(layout, 1, 1) != order == pairs(layout, 1, 0) != pairs(layout, 2, 0)
+    assert sorted(map(tuple, map(sorted, order))) == list(combinations(range(12), 2))
+    assert np.mean([a[0] == b[0] or a[1] == b[1] for a, b in pairwise(order)]) > 0.9
 
 
 @given(st.integers(1, 2**31 - 2), st.integers(1, 4096), st.floats(0, 1, exclude_max=True))
@@ -73,3 +57,18 @@ def test_the_order_varies_by_epoch_and_repeats_by_seed():
 def test_an_id_lies_in_its_partition(count, partitions, share):
     layout, one = Partitioning(count, partitions, 1), int(share * count)
     assert one in layout.ids(layout.partition_of(one))
+
+
+def test_hubs_are_the_highest_degrees_that_every_worker_has_room_for(tmp_path):
+    dataset, layout = generate(tmp_path, 3000, 2, 20_000), Partitioning(3000, 3, 4, 5, hub_rows=100)
+    degrees = np.bincount(dataset.triples("train")[:, ::2].ravel(), minlength=3000)
+    found = [Hubs.of(dataset, layout, worker) for worker in range(3)]
+    ranks, count = found[0].ranks, found[0].count
+    assert sorted(ranks) == list(range(3000)) and (np.diff(degrees[ranks.argsort()]) <= 0).all()
+    assert max(len(x.own) for x in found) == 100 and 250 < count == sum(len(x.own) for x in found)
+    for worker, hubs in enumerate(found):
+        assert all(layout.partition_of(one) % 3 == worker for one in hubs.own.tolist())
+        assert (
+            hubs.rows[ranks[hubs.own]].tolist()
+            == list(range(layout.first_hub, layout.rows))[: len(hubs.own)]
+        )

@@ -8,9 +8,11 @@ from recording import assert_replays, chunks_of, record_all
 
 import distkge
 from distkge.data.dataset import Dataset
+from distkge.parallel.schedule import Partitioning
 
 SGD = {"optimizer": "sgd", "epochs": 2}
-DRAWS = {"negatives": 200, "epochs": 40, "batch_size": 900, "chunk_size": 300}
+DRAWS = {"negatives": 600, "epochs": 40, "batch_size": 900, "chunk_size": 300}
+DRAWS |= {"own_negatives": 0.0}
 SAME_UPDATES = {
     "adagrad": {},
     "over gloo": {"optimizer": "row-adagrad"},
@@ -24,7 +26,8 @@ SAME_UPDATES = {
     "by degree": {"degree_negatives": 0.5},
     "parked": {"partitions": 18, "optimizer": "adam"},
     "parked and overlapped": {"partitions": 18, "overlap": True, "optimizer": "adam"},
-    "overlapped": {"overlap": True, "optimizer": "adam"},
+    "uniform negatives": {"own_negatives": 0.0, "anchor_negative": False},
+    "own negatives in tiles": {"model": "transh", "own_negatives": 0.6, "anchor_negative": True},
 }
 LANDING = {
     "delay": {**SGD, "delay": True},
@@ -36,7 +39,7 @@ NEGATIVES = {
     "uniform": DRAWS,
     "degree": {**DRAWS, "degree_negatives": 1.0},
     "local": {**DRAWS, "epochs": 1, "local_negatives": True},
-    "pool": {**DRAWS, "epochs": 1, "negative_pool": 7},
+    "pool": {**DRAWS, "epochs": 3, "negative_pool": 7},
 }
 CASES = SAME_UPDATES | LANDING | NEGATIVES | {"bytes": {"dim": 64, "epochs": 3}}
 
@@ -47,7 +50,7 @@ def recorded(graph):
 
 
 def drawn(steps, rank):
-    return [one for step in steps for _, (a, b) in step[rank]["chunks"] for one in a + b]
+    return [one for step in steps for _, (a, b) in step[rank]["chunks"] for one, _ in a + b]
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -100,18 +103,26 @@ def test_local_and_pooled_negatives_are_few(recorded):
     assert max(map(len, pools)) <= 7 < len(set().union(*pools))
 
 
-def test_the_bytes_sent_follow_the_documented_formula(graph, recorded):
-    from benchmarks.traffic import bytes_per_epoch
-
-    found, dataset = recorded["bytes"], Dataset(graph)
-    expected = bytes_per_epoch(
-        workers=3,
-        entities=dataset.entities,
-        relations=2 * dataset.relations,
-        steps=len(found["steps"]) / 3,
-        negatives=len(drawn(found["steps"], 0)) / len(found["steps"]),
-        relation_uses=2 * 32,
-        dim=64,
-        state=64,
+def test_an_edge_is_trained_by_the_owner_of_its_rarer_end(graph, recorded):
+    degrees, layout = (
+        np.bincount(Dataset(graph).triples("train")[:, ::2].ravel()),
+        Partitioning(61, 3, 2),
     )
-    assert np.mean(found["bytes_sent"]) / 3 == pytest.approx(sum(expected.values()), rel=0.1)
+    for step in recorded["adagrad"]["steps"]:
+        for rank, done in enumerate(step):
+            for head, _, tail in (edge for edges, _ in done["chunks"] for edge in edges):
+                if degrees[head] != degrees[tail]:
+                    assert layout.partition_of(min(head, tail, key=degrees.__getitem__)) % 3 == rank
+
+
+def test_the_bytes_sent_are_the_distinct_rows_of_other_workers(recorded):
+    found, expected = recorded["bytes"], 0
+    layouts = Partitioning(61, 3, 2), Partitioning(8, 3, 1)
+    for step in found["steps"]:
+        for rank, done in enumerate(step):
+            edges = [edge for chunk, _ in done["chunks"] for edge in chunk]
+            entities = {one for edge in edges for one in edge[::2]} | set(drawn([step], rank))
+            relations = {edge[1] + side for edge in edges for side in (0, 4)}
+            for ids, layout in zip((entities, relations), layouts, strict=True):
+                expected += (8 * 64 + 4) * sum(layout.partition_of(x) % 3 != rank for x in ids)
+    assert sum(found["bytes_sent"]) == pytest.approx(expected, rel=0.03)

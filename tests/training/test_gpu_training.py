@@ -24,6 +24,7 @@ CASES = {name: {"model": name} for name in MODELS} | {
     "margin": {"model": "transe", "distance": "l2", "loss": "margin"},
     "all entities": {"negatives": "all", "relation_prediction": 0.5},
     "by degree": {"degree_negatives": 0.5},
+    "own negatives": {"model": "rotate", "own_negatives": 0.5, "anchor_negative": True},
 }
 SMOOTH = {
     "optimizer": "sgd",
@@ -54,7 +55,7 @@ def test_the_objective_compiles_as_one_graph_around_the_triton_kernels(graph, ca
         ids = torch.zeros(shape.entity_ids, dtype=torch.int32)
         relation_ids = torch.zeros(shape.relation_ids, dtype=torch.int32).flatten()
         known = torch.zeros(*groups, edges, negatives).bool() if options.mask == "known" else None
-        log_weights = torch.zeros(*groups, negatives) if options.degree_negatives else None
+        log_weights = torch.zeros(*groups, negatives) if negatives else None
         weights = torch.zeros(shape.chunks, edges)
         batch = Batch(shape, ids, ids, relation_ids, relation_ids, weights, known, log_weights)
         rows = {name: torch.zeros(size, requires_grad=True) for name, size in sizes.items()}

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from graphs import assert_same_model, random_graph
-from recording import assert_replays, record_all
+from recording import OWN, assert_replays, record_all
 
 import distkge
 from distkge.catalog import MODELS
@@ -16,6 +16,7 @@ from distkge.data.dataset import Dataset
 from distkge.models import bilinear, distance
 from distkge.models.losses import LOSSES, MASKED
 from distkge.models.registry import BUILT_IN
+from distkge.optim import OPTIMIZERS
 from distkge.options import JobOptions, TrainOptions
 from distkge.parallel import budget
 from distkge.parallel.group import Group
@@ -72,7 +73,7 @@ def test_the_fused_step_gives_the_same_bits_on_several_threads(tiny, tmp_path, c
 @pytest.mark.parametrize("loss", SAMPLED)
 @pytest.mark.parametrize("variant", VARIANTS, ids=lambda v: "-".join(v.values()))
 def test_models_and_losses(tiny, variant, loss):
-    check(tiny, **variant, loss=loss, margin=2.0, temperature=0.7, negative_weight=3.0)
+    check(tiny, **variant, **OWN, loss=loss, margin=2.0, temperature=0.7, negative_weight=3.0)
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -84,13 +85,16 @@ def test_head_queries_and_the_exact_softmax(tiny, model, case):
 @pytest.mark.parametrize(
     "case",
     [
-        *({"optimizer": name} for name in ("adagrad", "row-adagrad", "adam")),
+        *({"optimizer": name} for name in OPTIMIZERS),
         {"plain": True},
         {"plain": True, "model": "rotate"},
         {"mask": "known"},
         {"mask": "target", "model": "transe"},
         {"correction": False},
         {"degree_negatives": 0.8},
+        {"own_negatives": 0.0, "anchor_negative": False},
+        {"own_negatives": 0.0, "degree_negatives": 0.8, "loss": "logistic"},
+        {"own_negatives": 1.0, "model": "rescal", "negatives": 20},
         {"frequency_weights": True},
         {"loss": "self-adversarial", "temperature": 0.0},
         {"regularizer": "l2", "regularization": 0.1},
@@ -152,6 +156,7 @@ def test_losses_are_finite_at_huge_scores(loss, signs):
     rivals = torch.tensor([[1e4 * signs[1], -1e4, MASKED]], requires_grad=True)
     negatives = SimpleNamespace(
         scores=lambda: rivals,
+        log_shares=lambda: torch.zeros(3),
         log_total=lambda: rivals.logsumexp(-1),
         squares=lambda: rivals[:, :2].square().mean(-1),
     )

@@ -10,7 +10,7 @@ from torch import Tensor
 from distkge.kernels import reference
 from distkge.kernels.cpu import simd
 from distkge.kernels.cpu.comparators import CODES, L1, L2, MODULI
-from distkge.kernels.cpu.simd import LANES, ROWS, down, full, load, multiply_add, store
+from distkge.kernels.cpu.simd import LANES, load_row, multiply_add, splat, store
 from distkge.kernels.cpu.threads import launch
 from distkge.kernels.reference import TINY
 from distkge.models.algebra import Comparator
@@ -23,12 +23,12 @@ def _rows(values: Tensor) -> Tensor:
 
 @inline
 def load_parts(rows: np.ndarray, i: int, x: int, is_complex: bool) -> tuple[Any, Any]:
-    """A block of components: their real parts, and their imaginary parts or else zeros."""
+    """Some components of a row: their real parts, and their imaginary parts or else zeros."""
     half = rows.shape[1] // 2
     if is_complex:
-        re, im = load(rows[:, :half], i, x), load(rows[:, half:], i, x)
+        re, im = load_row(rows[:, :half], i, x), load_row(rows[:, half:], i, x)
     else:
-        re, im = load(rows, i, x), full(0)
+        re, im = load_row(rows, i, x), splat(0)
     return re, im
 
 
@@ -54,12 +54,11 @@ def magnitude(re: Any, im: Any) -> Any:
 
 @kernel("void(f4[:, ::1], f4[:, ::1], f4, f4[:, ::1])", parallel=True)
 def _multiply(a: np.ndarray, b: np.ndarray, sign: float, out: np.ndarray) -> None:
-    for task in prange(-(-len(a) // ROWS)):
-        i = np.intp(task) * ROWS
+    for i in prange(len(a)):
         for x in range(0, a.shape[1] // 2, LANES):
             a_re, a_im = load_parts(a, i, x, True)
             b_re, b_im = load_parts(b, i, x, True)
-            re, im = complex_product(a_re, a_im, b_re, b_im * full(sign))
+            re, im = complex_product(a_re, a_im, b_re, b_im * splat(sign))
             store_parts(out, i, x, True, re, im)
 
 
@@ -94,13 +93,13 @@ def _cube(
     rows: np.ndarray, is_complex: bool, backward: bool, totals: np.ndarray, slopes: np.ndarray
 ) -> None:
     """Each row's sum of |z|^3; or backward, its gradient 3 |z| z times `totals`."""
-    for task in prange(-(-len(rows) // ROWS)):
-        i, total = np.intp(task) * ROWS, full(0)
+    for i in prange(len(rows)):
+        total = splat(0)
         for x in range(0, rows.shape[1] // (1 + is_complex), LANES):
             re, im = load_parts(rows, i, x, is_complex)
             size = magnitude(re, im)
             if backward:
-                scale = down(totals, i, 0) * full(3) * size
+                scale = splat(3 * totals[i, 0]) * size
                 store_parts(slopes, i, x, is_complex, scale * re, scale * im)
             else:
                 total = multiply_add(size * size, size, total)
@@ -138,20 +137,20 @@ def paired(queries: Tensor, candidates: Tensor, comparator: Comparator) -> Tenso
 @kernel("void(f4[:, ::1], i8, f4[:, ::1])", parallel=True)
 def _measure(rows: np.ndarray, comparator: int, totals: np.ndarray) -> None:
     """Each row's norm (squared, for L2). L1 and MODULI leave the norm's gradient in the rows."""
-    for task in prange(-(-len(rows) // ROWS)):
-        i, total = np.intp(task) * ROWS, full(0)
+    for i in prange(len(rows)):
+        total = splat(0)
         for x in range(0, rows.shape[1] // (1 + (comparator == MODULI)), LANES):
             if comparator == MODULI:
                 re, im = load_parts(rows, i, x, True)
                 square = multiply_add(re, re, im * im)
-                inverse = simd.rsqrt(square + full(TINY))
+                inverse = simd.rsqrt(square + splat(TINY))
                 total = multiply_add(square, inverse, total)
                 store_parts(rows, i, x, True, re * inverse, im * inverse)
             elif comparator == L1:
-                total = total + simd.absolute(load(rows, i, x))
-                store(rows, i, x, simd.sign(load(rows, i, x)))
+                total = total + simd.absolute(load_row(rows, i, x))
+                store(rows, i, x, simd.sign(load_row(rows, i, x)))
             else:
-                total = multiply_add(load(rows, i, x), load(rows, i, x), total)
+                total = multiply_add(load_row(rows, i, x), load_row(rows, i, x), total)
         simd.store_sums(totals, i, total)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from numba import carray, float32, prange
 from torch import Tensor
 
-from distkge.kernels.cpu.simd import floats_at
+from distkge.kernels.cpu.simd import floats_at, prefetch
 from distkge.kernels.cpu.threads import launch
 from distkge.kernels.reference import SparseGradient
 from distkge.optim import ADAGRAD_EPSILON, ADAM_BETAS, ADAM_EPSILON, OPTIMIZERS
@@ -12,7 +12,15 @@ from distkge.support.jit import inline, kernel
 
 CODES = {name: code for code, name in enumerate(OPTIMIZERS)}
 ADAGRAD, ROW_ADAGRAD, ADAM = CODES["adagrad"], CODES["row-adagrad"], CODES["adam"]
+PREFETCHED = 128  # floats
 MEAN_GAIN, SQUARE_GAIN = (1 - beta for beta in ADAM_BETAS)
+
+
+@inline
+def prefetch_row(matrix: np.ndarray, i: int) -> None:
+    """Rows lie at random, so the processor cannot foresee them. It follows on from their start."""
+    for x in range(0, min(matrix.shape[1], PREFETCHED), 16):
+        prefetch(matrix, i, x)
 
 
 @inline
@@ -52,25 +60,27 @@ def _update(
     rows: np.ndarray,
     addresses: np.ndarray,
     rate: float,
-    slots: np.ndarray,
+    marks: np.ndarray,
 ) -> None:
-    # Chain each row's occurrences: slots[row] is its first, and later[i] the one after i.
+    # Chain each row's occurrences: marks[row] is its first, and later[i] the one after i.
     count = len(rows)
     later, firsts = np.empty(count, np.int32), np.empty(count, np.int32)
     for row in rows:
         if 0 <= row < len(table):
-            slots[row] = -1
+            marks[row] = -1
     distinct = 0
     for i in range(count - 1, -1, -1):
         row = rows[i]
         if 0 <= row < len(table):
-            later[i], slots[row] = slots[row], i
+            later[i], marks[row] = marks[row], i
             firsts[distinct] = row
             distinct += later[i] < 0
     for task in prange(distinct):
-        own = firsts[task]
-        total = carray(floats_at(addresses[slots[own]]), table.shape[1])
-        repeat = later[slots[own]]
+        own, soon = firsts[task], firsts[min(np.intp(task) + 2, distinct - 1)]  # type: ignore[call-overload]
+        prefetch_row(table, soon)
+        prefetch_row(state, soon)
+        total = carray(floats_at(addresses[marks[own]]), table.shape[1])
+        repeat = later[marks[own]]
         while repeat >= 0:
             gradient = carray(floats_at(addresses[repeat]), table.shape[1])
             for x in range(len(total)):
@@ -80,11 +90,11 @@ def _update(
 
 
 def update_rows(
-    optimizer: str, table: Tensor, state: Tensor, parts: SparseGradient, rate: float, slots: Tensor
+    optimizer: str, table: Tensor, state: Tensor, parts: SparseGradient, rate: float, marks: Tensor
 ) -> None:
     # The kernel gets each gradient by its address: joining the parts would cost as much as it does.
     pieces = [gradients.contiguous() for _, gradients in parts]
     size = 4 * table.shape[1]
     addresses = np.concatenate([x.data_ptr() + size * np.arange(len(x)) for x in pieces])
     rows = np.concatenate([rows.numpy() for rows, _ in parts])
-    launch(_update, CODES[optimizer], table, state, rows, addresses, rate, slots)
+    launch(_update, CODES[optimizer], table, state, rows, addresses, rate, marks)

@@ -1,7 +1,8 @@
 """A numba type for a ROWS x LANES block of float32 that lives in vector registers.
 
 numba vectorises single loops only, which leaves pairwise kernels waiting on memory. With a block
-in registers, each value that is loaded serves a whole row or column of results.
+in registers, each value that is loaded serves a whole row or column of results. A block of one row
+suits element-wise work with many operands, which would not fit in the registers otherwise.
 """
 
 import operator
@@ -18,18 +19,18 @@ ROWS, LANES = (8, 32) if "+avx512f" in _features else (6, 16)
 
 _INT = ir.IntType(64)
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
-_BLOCK = ir.ArrayType(_VECTOR, ROWS)
 
 
 class Registers(types.Type):
-    def __init__(self) -> None:
-        super().__init__("Registers")
+    def __init__(self, rows: int = ROWS) -> None:
+        self.rows = rows
+        super().__init__(f"Registers{rows}")
 
 
 @register_model(Registers)
 class _RegistersModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Registers) -> None:
-        super().__init__(manager, kind, _BLOCK)
+        super().__init__(manager, kind, ir.ArrayType(_VECTOR, kind.rows))
 
 
 def _repeat(builder: Any, value: Any) -> Any:
@@ -51,20 +52,25 @@ def _lanewise(emit: Callable) -> Callable:
     """Code for an operation on blocks, from `emit(builder, *vectors)`."""
 
     def generate(context: Any, builder: Any, signature: Any, blocks: Any) -> Any:
-        rows = [[builder.extract_value(block, row) for block in blocks] for row in range(ROWS)]
+        rows = [
+            [builder.extract_value(block, row) for block in blocks]
+            for row in range(signature.return_type.rows)
+        ]
         return cgutils.pack_array(builder, [emit(builder, *vectors) for vectors in rows])
 
     return generate
 
 
 def _unary(emit: Callable) -> Any:
-    return intrinsic(lambda _, a: (Registers()(a), _lanewise(emit)))
+    return intrinsic(lambda _, a: (a(a), _lanewise(emit)))
 
 
 def _binary(symbol: Callable, instruction: str) -> None:
     emit = _lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b))
-    apply = intrinsic(lambda _, a, b: (Registers()(a, b), emit))
-    overload(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if a == b == Registers() else None)
+    apply = intrinsic(lambda _, a, b: (a(a, b), emit))
+    overload(symbol)(
+        lambda a, b: (lambda a, b: apply(a, b)) if isinstance(a, Registers) and a == b else None
+    )
 
 
 def _sign(builder: Any, a: Any) -> Any:
@@ -88,7 +94,7 @@ sqrt = _unary(lambda builder, a: _math(builder, "sqrt", a))
 
 @intrinsic
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
-    return Registers()(a, b, c), _lanewise(lambda builder, *abc: _math(builder, "fmuladd", *abc))
+    return a(a, b, c), _lanewise(lambda builder, *abc: _math(builder, "fmuladd", *abc))
 
 
 @intrinsic
@@ -97,6 +103,16 @@ def full(_: Any, value: Any) -> Any:
         return cgutils.pack_array(builder, [_repeat(builder, arguments[0])] * ROWS)
 
     return Registers()(types.float32), generate
+
+
+@intrinsic
+def splat(_: Any, value: Any) -> Any:
+    """One row of a value."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return cgutils.pack_array(builder, [_repeat(builder, arguments[0])])
+
+    return Registers(1)(types.float32), generate
 
 
 class _Place:
@@ -158,14 +174,19 @@ def across(_: Any, panel: Any, i: Any) -> Any:
     return Registers()(panel, types.intp), generate
 
 
-@intrinsic
-def load(_: Any, matrix: Any, i: Any, j: Any) -> Any:
+def _loader(rows: int) -> Any:
     """block[row, lane] = matrix[i + row, j + lane], or 0 past the end of a contiguous row."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return cgutils.pack_array(builder, _Place(context, builder, matrix, arguments).load())
+        place = _Place(context, builder, signature.args[0], arguments, rows)
+        return cgutils.pack_array(builder, place.load())
 
-    return Registers()(matrix, types.intp, types.intp), generate
+    return intrinsic(
+        lambda _, matrix, i, j: (Registers(rows)(matrix, types.intp, types.intp), generate)
+    )
+
+
+load, load_row = _loader(ROWS), _loader(1)
 
 
 @intrinsic
@@ -173,8 +194,8 @@ def store(_: Any, matrix: Any, i: Any, j: Any, block: Any) -> Any:
     """The reverse of `load`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        rows = cgutils.unpack_tuple(builder, arguments[3], ROWS)
-        _Place(context, builder, matrix, arguments).store(rows)
+        rows = cgutils.unpack_tuple(builder, arguments[3], block.rows)
+        _Place(context, builder, matrix, arguments, block.rows).store(rows)
 
     return types.none(matrix, types.intp, types.intp, block), generate
 
@@ -200,9 +221,11 @@ def store_sums(_: Any, column: Any, i: Any, block: Any) -> Any:
     """column[i + row, 0] = the sum of block[row]"""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        starts = _Place(context, builder, column, (*arguments[:2], _INT(0))).starts
+        starts = _Place(context, builder, column, (*arguments[:2], _INT(0)), block.rows).starts
         name, zero = f"vector.reduce.fadd.v{LANES}f32", ir.FloatType()(0)
-        for at, row in zip(starts, cgutils.unpack_tuple(builder, arguments[2], ROWS), strict=True):
+        for at, row in zip(
+            starts, cgutils.unpack_tuple(builder, arguments[2], block.rows), strict=True
+        ):
             builder.store(_call(builder, name, zero.type, zero, row, fastmath=("reassoc",)), at)
 
     return types.none(column, types.intp, block), generate
@@ -214,6 +237,19 @@ def float_from_bits(_: Any, bits: Any) -> Any:
         return builder.bitcast(arguments[0], ir.FloatType())
 
     return types.float32(types.int32), generate
+
+
+@intrinsic
+def prefetch(_: Any, matrix: Any, i: Any, j: Any) -> Any:
+    """Start to bring matrix[i, j] into the cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        at = builder.bitcast(
+            _Place(context, builder, matrix, arguments, 1).starts[0], cgutils.voidptr_t
+        )
+        _call(builder, "prefetch.p0", ir.VoidType(), at, *map(ir.IntType(32), (0, 2, 1)))
+
+    return types.none(matrix, types.intp, types.intp), generate
 
 
 @intrinsic

@@ -11,7 +11,7 @@ from distkge.kernels.cpu.comparators import product
 from distkge.kernels.cpu.simd import float_from_bits
 from distkge.kernels.cpu.threads import launch
 from distkge.models.losses import MASKED
-from distkge.support.jit import called, inline, kernel
+from distkge.support.jit import inline, kernel
 
 FLOOR = -60.0  # a weight below 2^FLOOR is zero: denormal numbers are slow
 INFINITY = 0x7F800000
@@ -30,17 +30,20 @@ def _exp(x: float) -> float:
     return p * power if y > float32(FLOOR) else float32(0)
 
 
-@called(fastmath=True)
-def exponentiate_row(row: np.ndarray, ids: np.ndarray, target: int) -> tuple[float, float]:
-    """Mask the scores, and turn them into e^(score - top). Returns the top and their total.
+# Inlined: a copy that is called may be optimised otherwise when it comes from the cache.
+@inline(fastmath=True)
+def exponentiate_row(
+    row: np.ndarray, ids: np.ndarray, log_weights: np.ndarray, target: int
+) -> tuple[float, float]:
+    """Weigh and mask the scores, and turn them into e^(score - top).
 
-    The total is -1, whose log is NaN, if a score is not finite.
+    Returns the top and their total. The total is -1, whose log is NaN, if a score is not finite.
     """
     top, bits, largest = float32(MASKED), row.view(np.int32), int32(0)
     for j in range(len(row)):  # fast maths assumes that there is no NaN, so look at the bits
         largest = max(largest, int32(bits[j] & 0x7FFFFFFF))
     for j in range(len(row)):
-        score = row[j]
+        score = row[j] + log_weights[j]
         score = float32(MASKED) if (ids[j] == target) | (ids[j] < 0) else score
         row[j] = score
         top = score if score > top else top
@@ -51,39 +54,47 @@ def exponentiate_row(row: np.ndarray, ids: np.ndarray, target: int) -> tuple[flo
     return top, total if largest < INFINITY else float32(-1)
 
 
-@kernel("void(f4[:, :, ::1], i4[:, ::1], i4[:, ::1], f4[:, ::1], f4[:, ::1])", parallel=True)
+@kernel(
+    "void(f4[:, :, ::1], i4[:, ::1], i4[:, ::1], f4[:, ::1], f4[:, ::1], f4[:, ::1])", parallel=True
+)
 def _exponentiate(
     scores: np.ndarray,
     target_ids: np.ndarray,
     candidate_ids: np.ndarray,
+    log_weights: np.ndarray,
     tops: np.ndarray,
     totals: np.ndarray,
 ) -> None:
     groups, m, _ = scores.shape
     for task in prange(groups * m):
         group, i = divmod(np.intp(task), m)
-        found = exponentiate_row(scores[group, i], candidate_ids[group], target_ids[group, i])
+        ids, weights = candidate_ids[group], log_weights[group]
+        found = exponentiate_row(scores[group, i], ids, weights, target_ids[group, i])
         tops[group, i], totals[group, i] = found
 
 
 class _DotLogSumExp(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, queries: Tensor, candidates: Tensor, *ids: Tensor) -> Tensor:
+    def forward(ctx: Any, queries: Tensor, candidates: Tensor, *others: Tensor) -> Tensor:
         weights = product(queries, candidates.mT)
         tops, totals = queries.new_empty(2, *queries.shape[:2])
-        launch(_exponentiate, weights, *(x.contiguous() for x in ids), tops, totals)
+        launch(_exponentiate, weights, *(x.contiguous() for x in others), tops, totals)
         ctx.save_for_backward(queries, candidates, weights, (tops > MASKED) / totals)
         return tops + totals.log()
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, None]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, None, None]:
         queries, candidates, weights, shares = ctx.saved_tensors
         scale = (grad * shares)[..., None]
         by_query = product(weights, candidates, scale=scale)
-        return by_query, product(weights.mT, queries * scale), None, None
+        return by_query, product(weights.mT, queries * scale), None, None, None
 
 
 def dot_logsumexp(
-    queries: Tensor, candidates: Tensor, target_ids: Tensor, candidate_ids: Tensor
+    queries: Tensor,
+    candidates: Tensor,
+    target_ids: Tensor,
+    candidate_ids: Tensor,
+    log_weights: Tensor,
 ) -> Tensor:
-    return _DotLogSumExp.apply(queries, candidates, target_ids, candidate_ids)
+    return _DotLogSumExp.apply(queries, candidates, target_ids, candidate_ids, log_weights)

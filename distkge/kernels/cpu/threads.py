@@ -10,7 +10,7 @@ from distkge.support.jit import is_forked
 
 
 def launch(kernel: Callable, *arguments: Any) -> None:
-    arrays = [x.detach().numpy() if isinstance(x, torch.Tensor) else x for x in arguments]
+    arrays = _as_arrays(arguments)
     if is_forked():
         return kernel(*arrays)
     threads, theirs = torch.get_num_threads(), numba.get_num_threads()
@@ -22,3 +22,9 @@ def launch(kernel: Callable, *arguments: Any) -> None:
         numba.set_num_threads(theirs)
     if torch.get_num_threads() != threads:  # numba resets OpenMP's count as its pool starts
         torch.set_num_threads(threads)
+
+
+def _as_arrays(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_as_arrays, value))
+    return value.detach().numpy() if isinstance(value, torch.Tensor) else value

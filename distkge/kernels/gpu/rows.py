@@ -33,17 +33,17 @@ def _occurrences(
 
 @triton.jit(do_not_specialize=VARYING)
 def _elect(
-    rows: tl.tensor, slots: tl.tensor, count: tl.tensor, size: tl.tensor, ROWS: tl.constexpr
+    rows: tl.tensor, marks: tl.tensor, count: tl.tensor, size: tl.tensor, ROWS: tl.constexpr
 ) -> None:
     """The occurrences of a row race to write its slot, and any winner will do."""
     i, row, inside = _occurrences(rows, count, size, ROWS)
-    tl.store(slots + row, i.to(tl.int32), inside)
+    tl.store(marks + row, i.to(tl.int32), inside)
 
 
 @triton.jit(do_not_specialize=VARYING)
 def _merge(
     rows: tl.tensor,
-    slots: tl.tensor,
+    marks: tl.tensor,
     count: tl.tensor,
     size: tl.tensor,
     gradients: tl.tensor,
@@ -53,7 +53,7 @@ def _merge(
 ) -> None:
     """Elected gradients are only added to, and the others only read."""
     i, row, inside = _occurrences(rows, count, size, ROWS)
-    slot = tl.load(slots + row, inside, other=0).to(tl.int64)
+    slot = tl.load(marks + row, inside, other=0).to(tl.int64)
     for start in range(0, WIDTH, COLUMNS):
         x = start + tl.arange(0, COLUMNS)[None, :]
         repeated = (inside & (slot != i))[:, None] & (x < WIDTH)
@@ -64,7 +64,7 @@ def _merge(
 @triton.jit(do_not_specialize=VARYING)
 def _step(
     rows: tl.tensor,
-    slots: tl.tensor,
+    marks: tl.tensor,
     count: tl.tensor,
     size: tl.tensor,
     gradients: tl.tensor,
@@ -78,7 +78,7 @@ def _step(
 ) -> None:
     """One program alone touches a row and its state."""
     i, row, inside = _occurrences(rows, count, size, ROWS)
-    elected = tl.load(slots + row, inside, other=-1) == i
+    elected = tl.load(marks + row, inside, other=-1) == i
     gradients += i[:, None] * WIDTH
     if OPTIMIZER == "row-adagrad":
         squares = tl.zeros([ROWS, COLUMNS], tl.float32)
@@ -116,19 +116,19 @@ def _step(
 
 
 def update_rows(
-    optimizer: str, table: Tensor, state: Tensor, parts: SparseGradient, rate: float, slots: Tensor
+    optimizer: str, table: Tensor, state: Tensor, parts: SparseGradient, rate: float, marks: Tensor
 ) -> None:
     """Sum the gradients of each row, then step in place. Rows outside the table are skipped.
 
-    `slots`, int32 [len(table)], is scratch, and so are the gradients of the rows not skipped.
+    `marks`, int32 [len(table)], is scratch, and so are the gradients of the rows not skipped.
     """
     rows, gradients = joined(parts)
     (size, width), count = table.shape, len(rows)
-    assert table.is_contiguous() and state.is_contiguous() and len(slots) >= size
+    assert table.is_contiguous() and state.is_contiguous() and len(marks) >= size
     assert state.shape[1] == optim.state_width(optimizer, width)
     columns = min(triton.next_power_of_2(width), WIDEST_TILE)
     per_tile = max(1, TILE // columns)
-    batch = rows.contiguous(), slots, count, size
+    batch = rows.contiguous(), marks, count, size
     gradients = gradients.contiguous()
     tiles, shape = triton.cdiv(count, per_tile), (width, per_tile, columns)
     warps = 8 if columns > TILE else 4

@@ -39,6 +39,7 @@ def _query_pass(
     candidates: tl.tensor,
     target_ids: tl.tensor,
     candidate_ids: tl.tensor,
+    log_weights: tl.tensor,
     logsumexps: tl.tensor,
     means: tl.tensor,
     m: tl.tensor,
@@ -60,7 +61,9 @@ def _query_pass(
         j = group * n + part * span + step * TILE
         candidate = tl.load(_rows(candidates, j, TILE, WIDTH))
         ids = tl.load(candidate_ids + j + lanes)[None, :]
-        scores = tl.dot(query, tl.trans(candidate)) * LOG2E
+        scores = (
+            tl.dot(query, tl.trans(candidate)) + tl.load(log_weights + j + lanes)[None, :]
+        ) * LOG2E
         scores = tl.where((ids == target[:, None]) | (ids < 0), float("-inf"), scores)
         new_top = tl.maximum(top, tl.max(scores, 1))
         weights = tl.exp2(scores - new_top[:, None])
@@ -81,6 +84,7 @@ def _candidate_pass(
     candidates: tl.tensor,
     target_ids: tl.tensor,
     candidate_ids: tl.tensor,
+    log_weights: tl.tensor,
     logsumexps: tl.tensor,
     gradients: tl.tensor,
     out: tl.tensor,
@@ -97,6 +101,7 @@ def _candidate_pass(
     lanes, j = tl.arange(0, TILE), group * n + tile * TILE
     candidate = tl.load(_rows(candidates, j, TILE, WIDTH))
     ids = tl.load(candidate_ids + j + lanes)[:, None]
+    log_weight = tl.load(log_weights + j + lanes)[:, None]
     total = tl.zeros([TILE, WIDTH], tl.float32)
     for step in range(tl.minimum(span, m - part * span).to(tl.int32) // TILE):
         i = group * m + part * span + step * TILE
@@ -104,7 +109,8 @@ def _candidate_pass(
         target = tl.load(target_ids + i + lanes)[None, :]
         logsumexp = tl.load(logsumexps + i + lanes)[None, :]
         gradient = tl.load(gradients + i + lanes)[None, :]
-        weights = tl.exp2((tl.dot(candidate, tl.trans(query)) - logsumexp) * LOG2E) * gradient
+        scores = tl.dot(candidate, tl.trans(query)) + log_weight
+        weights = tl.exp2((scores - logsumexp) * LOG2E) * gradient
         weights = tl.where(ids == target, 0.0, weights)
         total = tl.dot(weights.to(query.dtype), query, total)
     total = tl.where(ids < 0, 0.0, total)  # a padding row may have overflowed, but only into itself
@@ -117,7 +123,11 @@ def _candidate_pass(
 
 @torch.library.custom_op("distkge_gpu::logsumexp", mutates_args=())
 def _logsumexp(
-    queries: Tensor, candidates: Tensor, target_ids: Tensor, candidate_ids: Tensor
+    queries: Tensor,
+    candidates: Tensor,
+    target_ids: Tensor,
+    candidate_ids: Tensor,
+    log_weights: Tensor,
 ) -> tuple[Tensor, Tensor]:
     """Each query's log-sum-exp, and its derivative: the softmax-weighted mean of the candidates."""
     (groups, m, width), n = queries.shape, candidates.shape[1]
@@ -125,7 +135,7 @@ def _logsumexp(
     parts, span = split_sum(n, tiles, 512, 16 * TILE)
     logsumexps = queries.new_empty(groups, parts, m, dtype=torch.float32)
     means = queries.new_empty(groups, parts, m, width)
-    inputs = [x.contiguous() for x in (queries, candidates, target_ids, candidate_ids)]
+    inputs = [x.contiguous() for x in (queries, candidates, target_ids, candidate_ids, log_weights)]
     sizes = m, n, parts, span, width, TILE
     stages = 3 if width <= 128 else 2  # sm_86 and sm_89 have 99 KB of shared memory
     launch(_query_pass, tiles * parts, *inputs, logsumexps, means, *sizes, num_stages=stages)
@@ -141,6 +151,7 @@ def _candidate_gradient(
     candidates: Tensor,
     target_ids: Tensor,
     candidate_ids: Tensor,
+    log_weights: Tensor,
     logsumexps: Tensor,
     gradients: Tensor,
 ) -> Tensor:
@@ -149,7 +160,7 @@ def _candidate_gradient(
     parts, span = split_sum(m, tiles, 2048, 16 * TILE)
     allocate = candidates.new_zeros if parts > 1 else candidates.new_empty
     out = allocate(candidates.shape, dtype=torch.float32)
-    inputs = queries, candidates, target_ids, candidate_ids, logsumexps, gradients
+    inputs = queries, candidates, target_ids, candidate_ids, log_weights, logsumexps, gradients
     tensors = [*(x.contiguous() for x in inputs), out]
     sizes = m, n, parts, span, width, TILE, parts > 1
     launch(_candidate_pass, tiles * parts, *tensors, *sizes, num_stages=2)
@@ -161,10 +172,10 @@ def _save(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, Tensor]) -
     ctx.set_materialize_grads(False)
 
 
-def _backward(ctx: Any, gradients: Tensor, _: None) -> tuple[Tensor, Tensor, None, None]:
+def _backward(ctx: Any, gradients: Tensor, _: None) -> tuple[Tensor, Tensor, None, None, None]:
     *inputs, logsumexps, means = ctx.saved_tensors
     of_candidates = _candidate_gradient(*inputs, logsumexps, gradients)
-    return means * gradients[..., None], of_candidates, None, None
+    return means * gradients[..., None], of_candidates, None, None, None
 
 
 _logsumexp.register_fake(
@@ -185,11 +196,15 @@ def fuses_softmax(width: int, device: torch.device) -> bool:
 
 
 def dot_logsumexp(
-    queries: Tensor, candidates: Tensor, target_ids: Tensor, candidate_ids: Tensor
+    queries: Tensor,
+    candidates: Tensor,
+    target_ids: Tensor,
+    candidate_ids: Tensor,
+    log_weights: Tensor,
 ) -> Tensor:
     """float32 [groups, m]: the log-sum-exp of a query's dot products, less the excluded ones."""
     if not fuses_softmax(queries.shape[-1], queries.device):
-        scores = pairwise(queries, candidates, Comparator.DOT)
+        scores = pairwise(queries, candidates, Comparator.DOT) + log_weights[:, None]
         excluded = reference.excluded(target_ids, candidate_ids)
         return scores.masked_fill(excluded, losses.MASKED).logsumexp(-1)
     width = 16
@@ -201,4 +216,5 @@ def dot_logsumexp(
         as_operand(candidates, width, -n % TILE),
         F.pad(target_ids, (0, -m % TILE), value=-1),
         F.pad(candidate_ids, (0, -n % TILE), value=-1),
+        F.pad(log_weights, (0, -n % TILE)),
     )[0][:, :m]

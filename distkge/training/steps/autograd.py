@@ -29,9 +29,12 @@ class AutogradStep(Step):
         self._objective, self._gather = build(objective), build(_gather)
 
         # For a softmax over all entities: the rows that this worker holds, and their ids.
-        resident = 0 if task.shape.negatives else tables["entities"].layout.rows
-        self._resident_rows = torch.arange(resident, dtype=torch.int32, device=task.group.device)
-        self.resident_ids = torch.empty_like(self._resident_rows)
+        self._resident_ids = (
+            tables["entities"].resident_ids() if not task.shape.negatives else torch.empty(0)
+        )
+        self._resident_rows = torch.arange(
+            len(self._resident_ids), dtype=torch.int32, device=task.group.device
+        )
 
     def __call__(self, batch: Batch) -> Gradients:
         losses, found = [], {name: SparseGradient() for name in self.tables}
@@ -42,13 +45,13 @@ class AutogradStep(Step):
                 name: self._gather(self.tables[table].values, at).requires_grad_()
                 for name, (table, at) in views.items()
             }
-            loss = self._objective(self.task, part, rows, self.resident_ids, self.sizes.block)
+            loss = self._objective(self.task, part, rows, self._resident_ids, self.sizes.block)
             losses.append(loss.detach())
             gradients = torch.autograd.grad(loss, [*rows.values()])
             for name, gradient in zip(views, gradients, strict=True):
                 table, at = views[name]
                 if (frozen := self.tables[table].frozen) is not None:  # no gradient, so no move
-                    ids = self.resident_ids if name == "resident" else part.ids(name)
+                    ids = self._resident_ids if name == "resident" else part.ids(name)
                     gradient = gradient.masked_fill(frozen[ids][..., None], 0)
                 found[table].append((at.flatten(), gradient.flatten(0, -2).contiguous()))
         return torch.stack(losses).sum(), found
@@ -75,7 +78,7 @@ class AutogradStep(Step):
         entities = 2 * (shape.chunk_size + shape.negatives) * dim
         relations = math.prod(shape.relation_ids[1:]) * width
         scored = 2 * shape.negatives * per_candidate(groups, shape.chunk_size // groups)
-        between = 10 * shape.chunk_size * dim + 2 * entities + 5 * relations
+        between = 9 * shape.chunk_size * dim + 2 * entities + 4 * relations
         between += 4 * groups * padding * dim
         per_chunk = (between + scored) * (1 + shape.with_cells)
 

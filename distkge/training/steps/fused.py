@@ -3,6 +3,8 @@
 Eager torch spends half of this step on passes over memory. `AutogradStep` is its twin.
 """
 
+from functools import partial
+
 import torch
 
 from distkge.kernels import cpu
@@ -11,6 +13,7 @@ from distkge.kernels.cpu.threads import launch
 from distkge.models import ComplEx, DistMult
 from distkge.sampling.batches import Batch
 from distkge.support.declare import flag
+from distkge.tables.memory import zeros
 from distkge.training.steps.base import Footprint, Gradients, Step
 from distkge.training.task import Task
 
@@ -19,7 +22,7 @@ MOST_SCORES = 1 << 21  # of a chunk
 ANY_VALUE = """model dim reciprocal init_scale margin temperature negative_weight correction seed
     regularizer regularization weight_unit frequency_weights negatives chunk_size negative_pool
     local_negatives epochs batch_size optimizer lr relation_lr lr_decay delay eval_every patience
-    valid_triples init_from""".split()  # noqa: SIM905
+    valid_triples init_from own_negatives anchor_negative degree_negatives""".split()  # noqa: SIM905
 ONE_VALUE = {"loss": "softmax", "mask": "target", "tile_size": 1}
 
 
@@ -27,27 +30,33 @@ class FusedStep(Step):
     name = "fused"
 
     def __post_init__(self) -> None:
-        task, tables = self.task, self.tables
-        entities, relations = self._tables = tables["entities"].values, tables["relations"].values
-        self._settings = task.model.is_complex, task.shift, task.options.regularization
-        groups, edges = 2 * task.shape.chunks, task.shape.chunk_size
-        self._outputs = (
-            torch.empty(groups, dtype=torch.float64),
-            entities.new_empty(groups, 2 * edges + task.shape.negatives, entities.shape[1]),
-            relations.new_empty(groups, edges, relations.shape[1]),
+        model, options, shape = self.task.model, self.task.options, self.task.shape
+        self._tables = self.tables["entities"].values, self.tables["relations"].values
+        self._settings = (
+            shape.own,
+            options.anchor_negative,
+            model.is_complex,
+            self.task.shift,
+            options.regularization,
         )
+        make = partial(zeros, like=self._tables[0])
+        self._uniform = make(shape.chunks, 2, shape.negatives)
+        self._scratch = make(
+            torch.get_num_threads(), 5 * shape.chunk_size + shape.negatives, model.dim
+        )
+        self._losses = torch.empty(shape.chunks, dtype=torch.float64)
+        sizes = shape.entity_ids, (shape.chunks, 2, shape.chunk_size)
+        self._rows = tuple(torch.empty(size, dtype=torch.int32) for size in sizes)
+        self._gradients = tuple(make(*size, model.dim) for size in sizes)
 
     def __call__(self, batch: Batch) -> Gradients:
-        views = batch.views(of_rows=True)
-        anchors, relations = views["anchors"][1], views["relations"][1]
-        inputs = batch.entity_ids, batch.entity_rows, relations, batch.weights
-        launch(product_softmax, *self._tables, *inputs, *self._settings, *self._outputs)
-        losses, by_entity, by_relation = self._outputs
-        entities = torch.cat([batch.entity_rows, anchors.flip(1)], 2)
-        return losses.sum(), {
-            "entities": [(entities.flatten(), by_entity.flatten(0, 1))],
-            "relations": [(relations.expand(-1, 2, -1).flatten(), by_relation.flatten(0, 1))],
-        }
+        relations = batch.views(of_rows=True)["relations"][1]
+        indexes = batch.entity_ids, batch.entity_rows, relations, *self._rows
+        logs = self._uniform if batch.log_weights is None else batch.log_weights
+        inputs = self._tables, indexes, batch.weights, logs, *self._settings
+        launch(product_softmax, *inputs, self._scratch, self._losses, self._gradients)
+        found = zip(("entities", "relations"), self._rows, self._gradients, strict=True)
+        return self._losses.sum(), {name: [(x.flatten(), y.flatten(0, 2))] for name, x, y in found}
 
     @staticmethod
     def obstacle(task: Task) -> str:
@@ -63,13 +72,17 @@ class FusedStep(Step):
             f"--regularizer {options.regularizer}": options.regularization
             and options.regularizer != "n3",
             "so many negatives": not 0 < shape.negatives * shape.chunk_size <= MOST_SCORES,
-            "too few chunks for the threads": torch.get_num_threads() > 2 * shape.chunks,
+            "too few chunks for the threads": torch.get_num_threads() > 4 * shape.chunks,
         }
         return next(filter(obstacles.get, obstacles), "")
 
     @staticmethod
     def footprint(task: Task, workspace: int, resident: int) -> Footprint:
         shape, dim = task.shape, task.model.dim
-        gradients = 2 * shape.chunks * (3 * shape.chunk_size + shape.negatives) * (dim + 8)
-        scratch = torch.get_num_threads() * shape.chunk_size * (2 * dim + shape.negatives + 80)
+        gradients = 2 * shape.chunks * (2 * shape.chunk_size + shape.negatives) * (dim + 8)
+        scratch = (
+            torch.get_num_threads()
+            * (shape.chunk_size + shape.negatives)
+            * (5 * dim + shape.chunk_size + 80)
+        )
         return Footprint(shape.chunks, 0, 4 * (gradients + scratch))
