@@ -80,6 +80,7 @@ class AutogradStep(Step):
         scored = 2 * shape.negatives * per_candidate(groups, shape.chunk_size // groups)
         between = 9 * shape.chunk_size * dim + 2 * entities + 4 * relations
         between += 4 * groups * padding * dim
+        between += (entities + relations) * (bool(task.options.dropout) + shape.with_all_relations)
         per_chunk = (between + scored) * (1 + shape.with_cells)
 
         chunks = int(workspace / 4 / per_chunk)
