@@ -43,9 +43,8 @@ def test_a_signal_leaves_the_earlier_export_and_drafts_are_cleared(trained, tmp_
     trained.export(tmp_path / "out")
     before = everything(tmp_path)
     code = "import os, sys, time, distkge.cli as c, distkge.outputs.formats as f\n"
-    code += (
-        f"f._raw = lambda *_: (time.sleep(1), os.kill(os.getpid(), {blow.value}), time.sleep(1))\n"
-    )
+    code += f"blows = iter([{blow.value}])  # one in all, though each file gets here\n"
+    code += "f._raw = lambda *_: (time.sleep(1), os.kill(os.getpid(), next(blows, 0)))\n"
     code += "sys.exit(c.main(sys.argv[1:]))"
     command = "export", trained.folder, "--out", tmp_path / "out", "--format", "npy"
     finish(start(sys.executable, "-c", code, *command), 143 if blow == signal.SIGTERM else -9)
