@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from distkge.support.errors import UserError
+from distkge.support.errors import UserError, summary
 from distkge.support.storage import Location, PathLike, read_manifest
 
 MANIFEST = "dataset.json"
@@ -139,7 +139,7 @@ class Dataset:
                     page_checksum_verification=True,
                 )
         except (OSError, pa.ArrowException) as error:
-            cause = str(error).partition("\n")[0]
+            cause = summary(error)
             if isinstance(error, ConnectionError | TimeoutError):  # a restart may get past it
                 raise OSError(f"cannot read {file}: {cause}") from error
             raise UserError(

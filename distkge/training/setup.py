@@ -146,10 +146,7 @@ def _bring_dataset(request: Request) -> Dataset:
     if not source:
         return prepare(request.data, target, request.importing)
     claim(target, "dataset")
-    for name, facts in source.manifest["files"].items():
-        (target / name).clear_drafts()
-        _copy(source.folder / name, target / name, facts["sha256"])
-    write_manifest(target / datasets.MANIFEST, "dataset", source.manifest)
+    _copy_dataset(source, target)
     return Dataset(target)
 
 
@@ -158,11 +155,16 @@ def _renew(run: RunFolder) -> None:
     clear_snapshots(run.folder, run.checkpoint)
     if run.checkpoint["format"] == 1:
         dataset = run.dataset
-        for name, facts in dataset.manifest["files"].items():  # its hard links become copies
-            _copy(dataset.folder / name, dataset.folder / name, facts["sha256"])
-        write_manifest(dataset.folder / datasets.MANIFEST, "dataset", dataset.manifest)
+        _copy_dataset(dataset, dataset.folder)  # its hard links become copies
         saved = {**run.checkpoint, "format": FORMATS["checkpoint"], "dataset": dataset.fingerprint}
         write_manifest(run.folder / CHECKPOINT, "checkpoint", saved)
+
+
+def _copy_dataset(source: Dataset, target: Location) -> None:
+    for name, facts in source.manifest["files"].items():
+        (target / name).clear_drafts()
+        _copy(source.folder / name, target / name, facts["sha256"])
+    write_manifest(target / datasets.MANIFEST, "dataset", source.manifest)
 
 
 def _copy(source: Location, target: Location, sha256: str) -> None:

@@ -6,11 +6,12 @@ Each run is made by one worker alone, so the result does not depend on how many 
 import gc
 import math
 import tempfile
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import torch
 
 from distkge.data.dataset import Dataset
 from distkge.importing.options import ImportOptions
@@ -32,6 +33,17 @@ LEAST_EPOCHS, MOST_EPOCHS = 3, 20
 LEAST_PASSES, ENOUGH_PASSES = 100_000, 2_500_000  # a pass is one edge, trained once
 LEAST_EDGES, MOST_EDGES, MOST_ENTITIES = 500_000, 2_500_000, 500_000  # of a part of a graph
 TRIPLES = 1500
+# The options that a trial takes from its run.
+KEPT = (
+    "reciprocal",
+    "optimizer",
+    "lr",
+    "relation_lr",
+    "init_scale",
+    "regularizer",
+    "dropout",
+    "seed",
+)
 
 
 @dataclass(frozen=True)
@@ -84,17 +96,11 @@ class Trial:
             alone = JobOptions(
                 memory=job.memory, scratch=job.scratch, plain=job.plain, compile=False
             )
+            given = {name: getattr(options, name) for name in KEPT}
+            given |= {"dim": self.dim, "negatives": NEGATIVES, "epochs": self.epochs}
+            given |= {"valid_triples": TRIPLES}
             found = [
-                (
-                    x,
-                    self._score(
-                        dataset,
-                        kind,
-                        replace(options, regularization=x),
-                        alone,
-                        Group(group.device),
-                    ),
-                )
+                (x, _score(dataset, kind, {**given, "regularization": x}, alone, group.device))
                 for x in mine
             ]
         scores = dict(sorted(pair for pairs in group.gather(found) for pair in pairs))
@@ -113,28 +119,22 @@ class Trial:
             "regularization": chosen,
         }
 
-    def _score(
-        self,
-        dataset: Dataset,
-        kind: type[Model],
-        options: TrainOptions,
-        job: JobOptions,
-        group: Group,
-    ) -> float:
-        triples = np.random.default_rng(0).permutation(dataset.triples("valid"))[:TRIPLES]
-        if not len(triples):
-            return 0.0
-        gc.collect()  # the last one's tables make way
-        kept = (
-            "reciprocal optimizer lr relation_lr init_scale regularizer regularization dropout seed"
-        )
-        given = {name: getattr(options, name) for name in kept.split()}
-        given |= {"dim": self.dim, "negatives": NEGATIVES, "epochs": self.epochs}
-        with fresh_trainer(
-            dataset, kind, {**given, "valid_triples": TRIPLES}, job, group
-        ) as trainer:
-            list(epochs(trainer))
-            return summarize(Ranking(dataset, triples).ranks(trainer.scorer))["mrr"]
+
+def _score(
+    dataset: Dataset,
+    kind: type[Model],
+    given: dict[str, Any],
+    job: JobOptions,
+    device: torch.device,
+) -> float:
+    """The validation MRR of one run, on this worker alone."""
+    triples = np.random.default_rng(0).permutation(dataset.triples("valid"))[:TRIPLES]
+    if not len(triples):
+        return 0.0
+    gc.collect()  # the last one's tables make way
+    with fresh_trainer(dataset, kind, given, job, Group(device)) as trainer:
+        list(epochs(trainer))
+        return summarize(Ranking(dataset, triples).ranks(trainer.scorer))["mrr"]
 
 
 def best_weight(scores: list[float]) -> float:

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from distkge.importing.options import ImportOptions
-from distkge.support.errors import UserError
+from distkge.support.errors import UserError, summary
 from distkge.support.storage import Location
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd"}
@@ -42,7 +42,7 @@ def reporting(name: str) -> Iterator[None]:
     try:
         yield
     except (OSError, pa.ArrowException) as error:
-        cause = str(error).partition("\n")[0]
+        cause = summary(error)
         hint = "" if isinstance(error, PermissionError) else "; is it cut off or damaged?"
         raise UserError(f"cannot read {name}: {cause}{hint}") from error
 
