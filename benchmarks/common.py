@@ -1,6 +1,7 @@
 """What the benchmark scripts share."""
 
 import json
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -47,6 +48,11 @@ def train_and_test(data: Any, options: dict[str, Any]) -> dict[str, Any]:
 def graph(folder: str | None, name: str) -> str:
     """A benchmark graph: in the folder if one is given, or else by its name."""
     return str(Path(folder, name)) if folder else name
+
+
+def spread(values: Sequence[float], form: str = ".2f") -> str:
+    """The median, and the range."""
+    return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -11,7 +11,7 @@ from distkge.importing.options import ImportOptions
 from distkge.options import SCORING, JobOptions, TrainOptions
 from distkge.parallel.launch import is_launched, launch
 from distkge.support.console import silenced
-from distkge.support.declare import build, parse_size, split_options
+from distkge.support.declare import build, parse_bandwidth, parse_size, split_options
 from distkge.support.errors import UserError
 
 if TYPE_CHECKING:
@@ -108,12 +108,18 @@ def fit(data: Any, out: PathLike, values: Mapping[str, Any]) -> None:
 
 
 def bench(
-    data: PathLike | Sequence[int], folder: PathLike, values: Mapping[str, Any]
+    data: PathLike | Sequence[int],
+    folder: PathLike,
+    values: Mapping[str, Any],
+    nodes: Sequence[int] = (),
 ) -> dict[str, Any]:
-    """Time training on a graph, or on one of [entities, relations, edges] generated in `folder`."""
+    """Time training on a graph, or on one of [entities, relations, edges] generated in `folder`.
+
+    With a `link` among the values, it also predicts an epoch on each number of `nodes`.
+    """
     model, given, job, importing = _sorted(values)
     if _needs_launch(job):
-        call = {"data": data, "folder": folder, "values": values}
+        call = {"data": data, "folder": folder, "values": values, "nodes": nodes}
         return launch(f"{__name__}:bench", call, job.workers or 1)
     from distkge.models.registry import find_model
     from distkge.parallel.join import join
@@ -121,7 +127,7 @@ def bench(
 
     kind = find_model(model or TrainOptions().model)
     with silenced(job.quiet), join(job) as group:
-        return measure(bring_graph(data, folder, importing, group), kind, given, job, group)
+        return measure(bring_graph(data, folder, importing, group), kind, given, job, group, nodes)
 
 
 def _earlier_import_options(data: Any, out: PathLike) -> dict[str, Any]:
@@ -140,6 +146,8 @@ def _sorted(values: Mapping[str, Any]) -> tuple[Any, dict[str, Any], JobOptions,
     rest = {name: value for name, value in values.items() if name != "model"}
     given, for_job, for_import = split_options(rest, TrainOptions, JobOptions, ImportOptions)
     job = JobOptions(**for_job)
+    if job.link is not None:
+        parse_bandwidth(job.link)
     if job.memory is not None:
         parse_size(job.memory)
         if _is_on_a_card(job):  # then it says nothing of the host, where the import runs

@@ -58,7 +58,12 @@ class TrainOptions:
     lr: float = option(AUTO, "learning rate", above=0)
     relation_lr: float = option(AUTO, "learning rate of the relations", above=0)
     lr_decay: str = option(AUTO, "how the rates fall over --epochs", choices=("none", "linear"))
-    delay: bool = option(False, "let the exchange of rows run one step behind the compute")
+    delay: bool | None = option(
+        None, "exchange rows behind the compute, a step late (default: between nodes or GPUs)"
+    )
+    wire: str = option(
+        "bfloat16", "the type in which rows and gradients travel", choices=("bfloat16", "float32")
+    )
     seed: int = option(0, "seed of every random choice", least=0, most=2**63 - 1)
 
     eval_every: int = option(AUTO, "epochs between validations; 0 for no evaluation", least=0)
@@ -90,6 +95,9 @@ class JobOptions:
     )
     scratch: str | None = option(None, "a local folder for parked partitions")
     checkpoint_seconds: float = option(300.0, "time between checkpoints", least=0)
+    link: str | None = option(
+        None, "a node's bandwidth, such as 25Gbit, to predict an epoch's time on several nodes"
+    )
     peer_timeout: float = option(60.0, "seconds of silence after which a peer is lost", least=2)
 
     overlap: bool | None = option(

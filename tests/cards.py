@@ -134,7 +134,7 @@ def metered(gigabytes, capability=(8, 6), steps=2):
     ]
     patches += [
         mock.patch(f"{tiles.__package__}.{module}.launch", launch)
-        for module in ("distances", "ranking", "rows", "softmax")
+        for module in ("distances", "messages", "ranking", "rows", "softmax")
     ]
     with card(gigabytes, capability), ExitStack() as stack:
         for patch in patches:

@@ -20,6 +20,7 @@ from distkge.training.unsaved import fresh_trainer
 BASE = {"dim": 6, "epochs": 1, "batch_size": 96, "negatives": 5, "chunk_size": 16}
 OWN = {"own_negatives": 0.5, "anchor_negative": True}
 BASE |= {"init_scale": 0.4, "lr": 0.02, "relation_lr": 0.01, "lr_decay": "none"}
+BASE |= {"wire": "float32", "delay": False}
 
 
 def record_all(folder, cases, workers=1, device="cpu"):
@@ -30,10 +31,10 @@ def record_all(folder, cases, workers=1, device="cpu"):
 
 def _record_all(folder, cases, device):
     with join(JobOptions(device=device, threads=1)) as group:
-        sockets = group.host
+        usual = group.host
         found = {}
         for name, case in cases.items():
-            group.host = group.gloo if "gloo" in name else sockets
+            group.host = group.gloo if "gloo" in name else usual
             found[name] = _record(Dataset(folder), {**BASE, **case}, group)
         return found
 

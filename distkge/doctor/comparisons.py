@@ -48,7 +48,9 @@ def call(
             return [copy(item) for item in value]
         if not torch.is_tensor(value):
             return value
-        value = value.to(device, dtype if value.is_floating_point() else None, copy=True)
+        value = value.to(
+            device, dtype if value.dtype in (torch.float32, torch.float64) else None, copy=True
+        )
         return torch.stack([value, value], -1)[..., 1] if strided else value
 
     def fetch(value: Any) -> Any:
@@ -92,9 +94,16 @@ def cases() -> Iterator[Case]:
     yield Case("cubes", "cubes", (operands[0], True), by_query)
     scores = integers(0, 5, m, n).float()
     yield Case("count_higher", "count_higher", (scores, scores[:, 0]))
+    rows, starts = integers(0, m, 9), 1 + (width + 3) * torch.arange(9).flip(0)
+    table, message = normal(m, width), normal(10 * (width + 3), seed=1)
+    parts = [(integers(-1, m + 1, k * n, seed=k), normal(k * n, width, seed=k)) for k in (1, 2, 3)]
+    for wire in message, message.bfloat16():
+        kind = str(wire.dtype).removeprefix("torch.")
+        yield Case(f"pack_rows {kind}", "pack_rows", (table.bfloat16().float(), wire, rows, starts))
+        yield Case(f"unpack_rows {kind}", "unpack_rows", (wire, table, starts))
+    yield Case("add_rows", "add_rows", (5, message, starts, parts))
     for optimizer in OPTIMIZERS:
         table, state = normal(m, width), normal(m, state_width(optimizer, width)).abs()
-        parts = [(integers(-1, m + 1, 5 * n), normal(5 * n, width, seed=1))]
         arguments = optimizer, table, state, parts, 0.3, integers(0, 9, m)
         yield Case(f"update_rows {optimizer}", "update_rows", arguments)
 

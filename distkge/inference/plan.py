@@ -33,10 +33,10 @@ class ScoringPlan:
         starts = np.flatnonzero(np.diff(floats // self._half, prepend=-1))
         return np.split(order, starts)[1:]
 
-    def shape(self, tallest: int) -> tuple[int, int]:
-        """A block's queries and candidates, if `tallest` queries see the candidates alike."""
+    def shape(self, queries: int) -> tuple[int, int]:
+        """A block's queries and candidates."""
         height, area = HOST_BLOCK if self.device.type == "cpu" else CARD_BLOCK
-        height = min(height, tallest)
+        height = min(height, queries)
         in_cache = area // max(height, self.model.dim * self.model.transforms)
         return height, max(1, min(in_cache, int(self._half / self._candidate_floats(height))))
 
@@ -55,7 +55,7 @@ class ScoringPlan:
         asking += 2 * TILE * width * self._is_padded
         if not span or not queries:
             return 4 * asking * bool(queries)
-        height, step = self.shape(min(queries, tallest or queries) if model.transforms else queries)
+        height, step = self.shape(queries)
         step = min(step, span) + TILE * self._is_padded // 2
         sweeping = queries * (width + 16 * top) + model.transforms * relations // 2
         sweeping += 2 * (height + TILE * self._is_padded // 2) * width + min(step, span) * model.dim
@@ -93,5 +93,5 @@ class ScoringPlan:
         return (
             copies * self.model.query_width
             + self.model.dim * self.model.transforms
-            + per_score * height
+            + (per_score + self.model.transforms) * height
         )

@@ -53,7 +53,9 @@ def score(scorer: Scorer, triples: np.ndarray) -> np.ndarray:
     with progress("scoring", len(triples), "triples") as advance:
         for indexes in scorer.passes(triples[:, 1]):
             heads, relations, tails = triples[indexes].T
-            scores[indexes] = scorer.paired(scorer.ask(heads, relations), tails).cpu().numpy()
+            scores[indexes] = (
+                scorer.paired(scorer.ask(heads, relations, swept=False), tails).cpu().numpy()
+            )
             advance(len(indexes))
     return scores + np.float32(scorer.model.margin)
 

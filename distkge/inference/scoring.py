@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,7 +23,7 @@ from distkge.parallel.budget import budget, overhead, workspaces
 from distkge.parallel.group import Group
 from distkge.store.run import RunFolder
 from distkge.support.ahead import ahead
-from distkge.tables.reader import TableReader, cut, look_up
+from distkge.tables.reader import TableReader, cut, look_up, overlap
 
 # Takes a block: which of a pass's queries, the ids of the candidates, and their scores.
 Visitor = Callable[[slice, range, Tensor], None]
@@ -33,6 +34,7 @@ class Queries:
     vectors: Tensor  # [n, width]
     # The queries that see the candidates alike, each run with the relation that transforms them.
     views: list[tuple[range, Tensor | None]]
+    swept: bool  # whether all candidates will be scored
 
 
 class Scorer:
@@ -56,20 +58,19 @@ class Scorer:
         cls, run: RunFolder, model: Model, job: JobOptions, group: Group, workspace: int = 0
     ) -> "Scorer":
         """Collective. Unless a workspace is given, it takes the largest that `job` has room for."""
-        if not workspace:
-            room, sizes = budget(job.memory, group) - overhead(group), workspaces(group.device)
-            workspace = next((size for size in sizes if size < 0.9 * room), sizes[-1])
+        room, sizes = budget(job.memory, group) - overhead(group), workspaces(group.device)
+        workspace = workspace or next((size for size in sizes if size < 0.9 * room), sizes[-1])
         tables = run.rows("entities", group), run.rows("relations", group)
         plan = ScoringPlan(model, group.device, job.plain, workspace)
         return cls(plan, run.options.reciprocal, *tables, group)
 
-    def ask(self, anchors: np.ndarray, directions: np.ndarray) -> Queries:
+    def ask(self, anchors: np.ndarray, directions: np.ndarray, swept: bool = True) -> Queries:
         """The queries of one of the `passes`.
 
         Direction r asks for the tails of (anchor, r, ?), and R + r for the heads.
         """
         model, count = self.model, self._relations.count
-        entities = look_up(self.entities, anchors, self.group)
+        entities = look_up(self.entities, anchors, self.group, swept)
         distinct, starts = np.unique(directions, return_index=True)
         relations = look_up(self._relations, distinct % count, self.group)[:, None]
         vectors = entities.new_empty(len(anchors), model.query_width)
@@ -79,12 +80,12 @@ class Scorer:
             for part in _slices(run, TILE):
                 vectors[part] = query(entities[part].double(), relation.double())
         if model.transforms:
-            return Queries(vectors, list(zip(runs, relations, strict=True)))
-        return Queries(vectors, [(range(len(anchors)), None)])
+            return Queries(vectors, list(zip(runs, relations, strict=True)), swept)
+        return Queries(vectors, [(range(len(anchors)), None)], swept)
 
     def paired(self, queries: Queries, ids: np.ndarray) -> Tensor:
         """The score of each query's own candidate."""
-        seen = look_up(self.entities, ids, self.group)
+        seen = look_up(self.entities, ids, self.group, queries.swept)
         if self.model.transforms:
             rows, seen = seen, torch.empty_like(queries.vectors)
             for run, relation in queries.views:
@@ -102,16 +103,27 @@ class Scorer:
 
     def sweep(self, queries: Queries, visit: Visitor) -> None:
         """Score the queries against this worker's entities, a block at a time."""
-        height, step = self.plan.shape(max(len(run) for run, _ in queries.views))
-        score = partial(self.kernels.exact_scores, comparator=self.model.comparator)
+        height, step = self.plan.shape(len(queries.vectors))
+        blocks = [
+            (part, [(x, relation) for run, relation in queries.views if (x := overlap(run, part))])
+            for part in cut(range(len(queries.vectors)), height)
+        ]
         for span, piece in pieces(self.entities):
             for ids, rows in zip(cut(span, step), piece.split(step), strict=True):
                 rows = rows.to(self.group.device)
-                for run, relation in queries.views:
-                    seen = self._transform(rows, relation)[None]
-                    for part in _slices(run, height):
-                        visit(part, ids, score(queries.vectors[None, part], seen)[0])
-                    del seen
+                for part, views in blocks:
+                    scores = self._block(queries.vectors, views, rows)
+                    visit(slice(part.start, part.stop), ids, scores)
+                    del scores
+
+    def _block(self, vectors: Tensor, views: list[tuple[range, Any]], rows: Tensor) -> Tensor:
+        """Many relations share a block, so that it is filtered and counted once."""
+
+        def score(run: range, relation: Tensor | None) -> Tensor:
+            operands = vectors[None, run.start : run.stop], self._transform(rows, relation)[None]
+            return self.kernels.exact_scores(*operands, self.model.comparator)[0]
+
+        return score(*views[0]) if len(views) == 1 else torch.cat([score(*x) for x in views])
 
     def _transform(self, rows: Tensor, relation: Tensor | None) -> Tensor:
         if relation is None:

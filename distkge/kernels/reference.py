@@ -99,6 +99,28 @@ def joined(parts: SparseGradient) -> tuple[Tensor, Tensor]:
     return torch.cat(rows), torch.cat(gradients)
 
 
+def pack_rows(table: Tensor, message: Tensor, rows: Tensor, starts: Tensor) -> None:
+    """Copy the table's `rows` to the int64 `starts` of a flat message, in the message's type."""
+    message[_spread(starts, table.shape[1])] = table[rows].to(message.dtype)
+
+
+def unpack_rows(message: Tensor, table: Tensor, starts: Tensor) -> None:
+    """Fill the table's first rows from those `starts` of a flat message."""
+    table[: len(starts)] = message[_spread(starts, table.shape[1])]
+
+
+def add_rows(first: int, message: Tensor, starts: Tensor, parts: SparseGradient) -> None:
+    """Add each gradient of row `first` + i to the message at starts[i]. Others are skipped."""
+    rows, gradients = joined(parts)
+    inside = (rows >= first) & (rows < first + len(starts))
+    places = _spread(starts[rows[inside] - first], gradients.shape[1])
+    message.index_add_(0, places.flatten(), gradients[inside].flatten())
+
+
+def _spread(starts: Tensor, width: int) -> Tensor:
+    return starts[:, None] + torch.arange(width, device=starts.device)
+
+
 def update_rows(
     optimizer: str, table: Tensor, state: Tensor, parts: SparseGradient, rate: float, marks: Tensor
 ) -> None:

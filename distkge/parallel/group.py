@@ -30,6 +30,7 @@ class Group:
     host: Transport | None = None  # what exchanges host tensors: gloo, or something faster
     patient: Any = None  # a gloo group that does not time out, to wait for long work
     bytes_sent: int = 0  # by `exchange`, to other ranks
+    bytes_between_nodes: int = 0  # those of them that left this node
 
     @property
     def size(self) -> int:
@@ -39,6 +40,15 @@ class Group:
     def local_size(self) -> int:
         """The ranks on this machine."""
         return self.nodes.count(self.nodes[self.rank])
+
+    @property
+    def node(self) -> range:
+        """Those ranks, which a launcher numbers in a row."""
+        return range(self.nodes[self.rank], self.nodes[self.rank] + self.local_size)
+
+    @property
+    def is_one_node(self) -> bool:
+        return self.local_size == self.size
 
     def close(self) -> None:
         """End gloo's threads: one that frees a tensor while Python exits aborts the process.
@@ -74,7 +84,9 @@ class Group:
             received.copy_(sent)
             return lambda: None
         if len(sent):
-            self.bytes_sent += sent.nbytes // len(sent) * (len(sent) - sent_rows[self.rank])
+            size, near = sent.nbytes // len(sent), sent_rows[self.node.start : self.node.stop]
+            self.bytes_sent += size * (len(sent) - sent_rows[self.rank])
+            self.bytes_between_nodes += size * (len(sent) - sum(near))
         transport = self.nccl if sent.is_cuda and self.nccl else self.host
         sent = (sent if transport is self.nccl else sent.cpu()).contiguous()
         landing = received if received.device == sent.device else sent.new_empty(received.shape)
@@ -124,7 +136,8 @@ class Group:
     def _reduce(self, values: Tensor, operation: Any) -> Tensor:
         if self.gloo is None:
             return values
-        if self.host is not self.gloo and values.is_cpu and values.numel() <= FEW:
+        is_near = self.is_one_node and self.host is not self.gloo
+        if is_near and values.is_cpu and values.numel() <= FEW:
             everyone = self.all_to_all(values.expand(self.size, *values.shape))
             return everyone.sum(0) if operation == dist.ReduceOp.SUM else everyone.amax(0)
         backend = self.nccl if values.is_cuda and self.nccl else self.gloo

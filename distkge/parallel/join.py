@@ -19,7 +19,7 @@ from distkge.options import JobOptions
 from distkge.parallel.devices import working_on
 from distkge.parallel.group import Group
 from distkge.parallel.launch import STORE_FILE, is_launched
-from distkge.parallel.sockets import Sockets, connect
+from distkge.parallel.shared_memory import SharedMemory, connect
 from distkge.parallel.transport import Backend
 from distkge.parallel.watch import Watch
 from distkge.support.errors import UserError
@@ -91,7 +91,7 @@ def _connect(store: Any, group: Group, hosts: list[str], job: JobOptions) -> Ite
         group.host = group.gloo = Backend(dist.new_group(backend="gloo", timeout=STEP_TIMEOUT))
         group.patient = dist.new_group(backend="gloo", timeout=timedelta(days=20))
         last.callback(group.close)
-        with _sockets(group):
+        with _shared_memory(group):
             yield group
             group.gather(None)  # no rank leaves while another still needs it
     if ours or group.nccl:  # not after an error, when NCCL could wait for its peers
@@ -99,18 +99,20 @@ def _connect(store: Any, group: Group, hosts: list[str], job: JobOptions) -> Ite
 
 
 @contextmanager
-def _sockets(group: Group) -> Iterator[None]:
+def _shared_memory(group: Group) -> Iterator[None]:
     # Only a launcher knows that ranks with one host name also share their files.
-    if not all(group.gather(group.local_size == group.size and "LOCAL_RANK" in os.environ)):
+    if len(set(group.nodes)) == group.size or not all(group.gather("LOCAL_RANK" in os.environ)):
         yield
         return
     parent = "/tmp" if len(tempfile.gettempdir()) > 60 else None  # a socket's path must be short
     with tempfile.TemporaryDirectory(prefix="distkge-", dir=parent) as mine:
-        links = connect(group.gather(mine)[0], group.rank, group.size, lambda: group.gather(None))
+        folder, timeout = group.gather(mine)[group.node.start], STEP_TIMEOUT.seconds
+        links = connect(folder, group.rank, group.node, timeout, lambda: group.gather(None))
         group.gather(None)
-    spin = group.size * torch.get_num_threads() <= cores()
-    group.host = sockets = Sockets(group.rank, links, spin, STEP_TIMEOUT.total_seconds())
-    with closing(sockets):
+    network = None if group.is_one_node else group.gloo
+    spin = group.local_size * torch.get_num_threads() <= cores()
+    group.host = shared = SharedMemory(group.rank, links, network, spin)
+    with closing(shared):
         yield
 
 

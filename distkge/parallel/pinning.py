@@ -1,6 +1,7 @@
 """Page-locks host memory, which a card copies faster. Where that is refused, work goes on."""
 
 from contextlib import suppress
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -18,6 +19,23 @@ def pinned(values: Tensor, device: torch.device) -> Tensor:
     except RuntimeError:
         say_once(REFUSED)
         return values
+
+
+def upload(values: Tensor, device: torch.device) -> Tensor:
+    """Copy to a card on a stream of its own, beside the work that is queued there."""
+    if device.type != "cuda":
+        return values.to(device)
+    compute, side = torch.cuda.current_stream(device), _upload_stream(device)
+    with torch.cuda.stream(side):
+        moved = pinned(values, device).to(device, non_blocking=True)
+    compute.wait_stream(side)
+    moved.record_stream(compute)
+    return moved
+
+
+@cache
+def _upload_stream(device: torch.device) -> "torch.cuda.Stream":
+    return torch.cuda.Stream(device, priority=-1)  # no CUDA graph is captured on one of these
 
 
 def pin_in_place(values: Tensor) -> bool:

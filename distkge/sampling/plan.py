@@ -14,6 +14,7 @@ from distkge.sampling.windows import CACHED_EDGES
 # The edges of a window, the edges of a block, and how many of each are made ahead.
 HOST_SIZES, CARD_SIZES = (1 << 20, 1 << 15, 1), (1 << 21, 1 << 20, 6)
 BLOCK_BYTES = 1 << 25
+SHARED_STEPS = 32  # of a block on several workers, whose first and last exchanges cannot be hidden
 SAMPLE_USES = 8  # how often a row of a parked partition is drawn before another takes its place
 
 
@@ -51,7 +52,8 @@ class SamplerPlan:
         step_bytes = 14 * math.prod(shape.entity_ids) + 24 * shape.edges
         step_bytes += 2 * shape.edges * shape.negatives * (options.mask == "known")
         step_bytes += 12 * shape.relation_rows * shape.with_all_relations
-        block_steps = max(1, min(block_edges // shape.edges, BLOCK_BYTES // step_bytes, 128))
+        wanted = max(block_edges // shape.edges, SHARED_STEPS * (entities.workers > 1))
+        block_steps = max(1, min(wanted, BLOCK_BYTES // step_bytes, 128))
         block_bytes = min(block_steps, math.ceil(2 * window_edges / shape.edges)) * step_bytes
 
         host_bytes = (depth + 3) * int(24 * window_edges + block_bytes) + hubs.host_bytes(entities)

@@ -5,7 +5,7 @@ import numpy as np
 from distkge.parallel.directory import BASE, OWNER, SIZE, SKIP, START, Directory
 from distkge.parallel.hubs import Hubs
 from distkge.support.jit import kernel
-from distkge.tables.server import Requests
+from distkge.tables.messages import Requests
 
 
 def route(

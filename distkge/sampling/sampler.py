@@ -4,8 +4,8 @@ Everything is keyed by seed, epoch, window and step, so a run can resume at any 
 """
 
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice, pairwise
 
@@ -29,8 +29,8 @@ from distkge.sampling.routing import route
 from distkge.sampling.windows import Windows, weights_of
 from distkge.support.ahead import ahead
 from distkge.support.stopwatch import Stopwatch
+from distkge.tables.messages import Requests
 from distkge.tables.reader import cut
-from distkge.tables.server import Requests
 
 
 @dataclass(frozen=True)
@@ -75,14 +75,30 @@ class Sampler:
             self._known = known.known_edges(dataset) if known.is_needed(options) else None
         self._negatives = NegativeSampler(dataset, options, plan, group)
         self._relations = Directory.whole(plan.relations)
+        self._ready: dict[tuple[int, int], Future[Window]] = {}  # by epoch and window
         self.stopwatch = Stopwatch()
 
-    def blocks(self, epoch: int, window: int = 0, step: int = 0) -> Generator[Block, None, None]:
-        """Collective: an epoch's blocks, from a step of a window on."""
-        depth = self._plan.depth
+    def blocks(
+        self, epoch: int, window: int = 0, step: int = 0, goes_on: bool = False
+    ) -> Generator[Block, None, None]:
+        """Collective: an epoch's blocks, from a step of a window on.
+
+        If the run `goes_on`, the next epoch's first window is read while this one's last trains.
+        """
+        depth, ready = self._plan.depth, self._ready.pop((epoch, window), None)
+
+        def reads() -> Iterator[Callable[[], Window]]:
+            for position in islice(self._positions(epoch), window, None):
+                if ready and position.index == window:
+                    yield partial(replace, ready.result(), position=position)
+                else:
+                    yield partial(self._load, epoch, position)
+            if goes_on:
+                first = next(self._positions(epoch + 1))
+                self._ready = {(epoch + 1, 0): readers.submit(self._load, epoch + 1, first)}
+
         with ThreadPoolExecutor(depth) as readers, ThreadPoolExecutor(depth) as samplers:
-            positions = islice(self._positions(epoch), window, None)
-            windows = ahead((partial(self._load, epoch, x) for x in positions), readers, depth)
+            windows = ahead(reads(), readers, depth)
             yield from ahead(self._block_tasks(windows, step), samplers, depth)
 
     def _positions(self, epoch: int) -> Iterator[Position]:

@@ -7,12 +7,10 @@ from distkge.data.dataset import Dataset
 from distkge.options import ADJUSTABLE, TrainOptions
 from distkge.support.storage import Location
 
-AS_TRAINED = {"weight_unit": 1.0, "own_negatives": 0.0, "anchor_negative": False}
+AS_TRAINED = {"weight_unit": 1.0, "own_negatives": 0.0, "anchor_negative": False, "wire": "float32"}
 
 
 def run_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
-    if manifest["format"] > 1:
-        return manifest
     return {**manifest, "options": {**AS_TRAINED, **manifest["options"]}}
 
 

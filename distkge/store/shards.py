@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 import xxhash
@@ -14,6 +15,7 @@ from distkge.support.storage import Location
 from distkge.tables.reader import overlap
 
 Shard = dict[str, Any]  # file, start, stop, bytes and xxh3, as a manifest lists them
+FEW = 0.05  # of a shard's rows
 
 
 class MissingShard(UserError):
@@ -37,12 +39,16 @@ def write_shard(run: Location, folder: str, name: str, span: range, values: Tens
 
 
 class SavedTable:
-    """Reads any range of a saved table. Its `spans` are this worker's share of the shards."""
+    """Reads any range of a saved table. Its `spans` are this worker's share of the shards.
+
+    A shard is checked whenever it is read whole. With `keeps`, it then stays in memory.
+    """
 
     def __init__(self, run: Location, table: dict[str, Any], group: Group) -> None:
         self._run, self._shards, self._group = run, table["shards"], group
         self._starts = [shard["start"] for shard in self._shards]
-        self._last: tuple[str, Tensor] | None = None
+        self._loaded: dict[str, Tensor] = {}  # by file
+        self.keeps = False
         self.count: int = self._shards[-1]["stop"]
         self.width: int = table["width"]
 
@@ -61,10 +67,22 @@ class SavedTable:
         none = torch.empty(0, self.width, dtype=torch.float32)
         return pieces[0] if len(pieces) == 1 else torch.cat([none, *pieces])
 
+    def peek(self, span: range, places: np.ndarray) -> Tensor:
+        """Some rows of one of the spans. If they are few they are read alone, and not checked."""
+        shard, size = self._shards[bisect_right(self._starts, span.start) - 1], 4 * self.width
+        if not self.keeps and shard["file"] not in self._loaded and len(places) < FEW * len(span):
+            file = self._run / shard["file"]
+            starts = shard["bytes"] - size * (len(span) - places)  # the values end the file
+            ranges = [file.path] * len(places), starts.tolist(), (starts + size).tolist()
+            rows = file.fs.cat_ranges(*ranges, on_error="return")
+            if all(isinstance(row, bytes) and len(row) == size for row in rows):
+                values = torch.frombuffer(bytearray().join(rows), dtype=torch.float32)
+                return values.view(-1, self.width)
+        return self.read(span)[torch.from_numpy(places)]  # which names what is wrong with a file
+
     def _load(self, shard: Shard) -> Tensor:
-        last = self._last
-        if last and last[0] == shard["file"]:
-            return last[1]
+        if (values := self._loaded.get(shard["file"])) is not None:
+            return values
         file = self._run / shard["file"]
         try:
             content = file.read()
@@ -74,5 +92,6 @@ class SavedTable:
             fault = "cut off" if len(content) < shard["bytes"] else "altered"
             raise UserError(f"{file} is {fault}; restore it from a copy of the run")
         (values,) = safetensors.torch.load(content).values()
-        self._last = shard["file"], values
+        self._loaded = self._loaded if self.keeps else {}
+        self._loaded[shard["file"]] = values
         return values

@@ -96,3 +96,11 @@ def parse_size(text: str) -> int:
     if not found:
         raise UserError(f"--memory takes a size with a unit, such as 4GB or 512MB, not {text!r}")
     return int(float(found[1]) * (1024 if found[3] else 1000) ** ("kmgt".index(found[2]) + 1))
+
+
+def parse_bandwidth(text: str) -> float:
+    """The bytes a second in a --link value such as 25Gbit or 100 Mbit/s."""
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmgt])(bit(/s)?|bps)", text.strip().lower())
+    if not found or not float(found[1]):
+        raise UserError(f"--link takes a rate in bits, such as 25Gbit or 500Mbit, not {text!r}")
+    return float(found[1]) * 1000 ** ("kmgt".index(found[2]) + 1) / 8

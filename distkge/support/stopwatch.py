@@ -19,6 +19,10 @@ class Stopwatch:
         with self._lock:
             self._seconds[phase] += time.perf_counter() - started  # type: ignore[assignment]
 
+    def seconds(self) -> dict[str, float]:
+        with self._lock:
+            return dict(self._seconds)
+
     def take(self) -> dict[str, float]:
         """The seconds in each phase since the last call."""
         with self._lock:

@@ -38,9 +38,9 @@ class TableSpec:
 
     @property
     def device_bytes(self) -> int:
-        """The rows and their scratch slots; and the inbox, with its copies and gradients."""
+        """The rows and their scratch slots; and the inbox, with its messages and gradients."""
         rows = self.layout.rows + self.layout.staging
         return (
             rows * (self.row_bytes + 4)
-            + (4 * len(self.inbox) + 1) * self.dtype.itemsize * self.width
+            + (6 * len(self.inbox) + 1) * self.dtype.itemsize * self.width
         )

@@ -53,6 +53,9 @@ class Table:
             values[among] = rows
         return values
 
+    def peek(self, span: range, places: np.ndarray) -> Tensor:
+        return self.read(span)[torch.from_numpy(places)]
+
     def fill(self, source: Callable[[range, int], Tensor]) -> None:
         """Take each span's two parts from `source`."""
         for local in range(self.layout.slots, self.layout.per_worker):  # a short one's last row

@@ -1,8 +1,8 @@
-"""Times whole epochs from Parquet, with reading, sampling and hand-over, and saves no model."""
+"""Times whole epochs from Parquet, with reading, sampling and the exchange, and saves no model."""
 
 import time
-from collections.abc import Mapping
-from dataclasses import asdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
 from typing import Any
 
 import torch
@@ -18,6 +18,7 @@ from distkge.support.console import say
 from distkge.support.errors import UserError
 from distkge.support.machine import peak_memory
 from distkge.support.storage import PathLike
+from distkge.training.forecast import computing, forecast
 from distkge.training.runner import epochs
 from distkge.training.unsaved import fresh_trainer, warm_up
 
@@ -40,22 +41,39 @@ def bring_graph(data: Any, folder: PathLike, importing: ImportOptions, group: Gr
 
 
 def measure(
-    dataset: Dataset, kind: type[Model], given: Mapping[str, Any], job: JobOptions, group: Group
+    dataset: Dataset,
+    kind: type[Model],
+    given: Mapping[str, Any],
+    job: JobOptions,
+    group: Group,
+    nodes: Sequence[int] = (),
 ) -> dict[str, Any]:
     """Collective. Memory, bytes and phases are those of the worker that has the most."""
     started = time.perf_counter()
+    job = replace(job, compile=job.compile is not False)  # as a run of real length would be
     with fresh_trainer(dataset, kind, {"epochs": 1, **given}, job, group) as trainer:
         options, plan = trainer.options, trainer.plan
         say(f"plan: {plan.describe()}")
         warm_up(trainer)
-        ready, sent, updates = time.perf_counter(), group.bytes_sent, trainer.progress.updates
+        ready, updates = time.perf_counter(), trainer.progress.updates
+        group.bytes_sent = group.bytes_between_nodes = 0
         edges = dataset.sizes["train"] * len(list(epochs(trainer)))
         seconds = time.perf_counter() - ready
+        sent, afar = group.bytes_sent, group.bytes_between_nodes
         phases = trainer.stopwatch.take()
+        peak, compute = peak_memory(), computing(seconds, phases, group) / options.epochs
+        forecasts = group.on_rank_zero(
+            lambda: (
+                [forecast(dataset, trainer, compute, n, job.link) for n in nodes]
+                if job.link
+                else []
+            )
+        )
     mine = {
-        "peak_host_bytes": peak_memory(),
+        "peak_host_bytes": peak,
         "peak_device_bytes": torch.cuda.max_memory_reserved() if group.device.type == "cuda" else 0,
-        "bytes_sent_per_epoch": (group.bytes_sent - sent) // options.epochs,
+        "bytes_sent_per_epoch": sent // options.epochs,
+        "bytes_between_nodes_per_epoch": afar // options.epochs,
         **{phase: phases.get(phase, 0.0) for phase in PHASES},
     }
     everyone = group.gather(mine)
@@ -72,6 +90,7 @@ def measure(
         "partitions": plan.layout.partitions,
         "padding": 1
         - edges / ((trainer.progress.updates - updates) * plan.sampling.shape.edges * group.size),
+        "forecasts": forecasts,
         "graph": dataset.info(),
         "options": asdict(options),
     }

@@ -1,87 +1,145 @@
-"""Saves snapshots: shards first, then one manifest, and only then are older shards deleted."""
+"""Saves snapshots: shards first, then one manifest, and only then are older shards deleted.
+
+All ranks write their shards at once. A rank with the memory for a copy writes behind training.
+"""
 
 import re
 import uuid
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
+from torch import Tensor
+
 from distkge.store.run import CHECKPOINT, SNAPSHOTS, RunFolder
-from distkge.store.shards import write_shard
+from distkge.store.shards import Shard, write_shard
 from distkge.support.ahead import ahead
 from distkge.support.console import progress
 from distkge.support.storage import Location, write_manifest
-from distkge.tables.table import STATE, VALUES, Table
+from distkge.tables.table import STATE, VALUES
 from distkge.training.trainer import Trainer
 
 Snapshot = dict[str, Any]
+Piece = tuple[str, range, Tensor]  # of a table or its state
+WRITERS = 2
+
+
+@dataclass(frozen=True)
+class Save:
+    """One that is under way. `roles` has what the latest or the best adds to the snapshot."""
+
+    snapshot: Snapshot
+    roles: dict[str, dict[str, Any]]
+    shards: Future[list[tuple[str, Shard]]]
 
 
 class Checkpoints:
-    """Its methods are collective, and are for use between blocks."""
+    """Its methods are collective, and are for use between blocks. One save follows another."""
 
     def __init__(self, run: RunFolder, trainer: Trainer) -> None:
-        self._folder, self._trainer = run.folder, trainer
-        self._tables, self._group = trainer.tables, trainer.group
-        self.latest: Snapshot | None = run.checkpoint["latest"]
-        self.best: Snapshot | None = run.checkpoint["best"]
+        self._folder, self._trainer, self._group = run.folder, trainer, trainer.group
+        self._saved: dict[str, Any] = {role: run.checkpoint[role] for role in ("latest", "best")}
         self._dataset = run.dataset.fingerprint
+        self._behind, self._is_closed = ThreadPoolExecutor(1), False
+        self._save: Save | None = None
+        # The `epoch` and `valid_mrr` of the best model, which may be on its way to the disk.
+        self.best: dict[str, Any] | None = self._saved["best"]
 
-    def save_best(self, valid_mrr: float) -> None:
-        with self._trainer.stopwatch("saving"):
-            self.best = {**self._write([VALUES]), "valid_mrr": valid_mrr}
-            self._publish()
+    @property
+    def is_writing(self) -> bool:
+        """On this rank."""
+        return bool(self._save and not self._save.shards.done())
 
-    def save_latest(self) -> None:
-        with self._trainer.stopwatch("saving"):
-            self.latest = {
-                **self._write([VALUES, STATE]),
-                "progress": asdict(self._trainer.progress),
-            }
-            self._publish()
+    def forget_best(self) -> None:
+        self.best = self._saved["best"] = None
 
-    def _write(self, parts: list[int]) -> Snapshot:
-        folder = f"{SNAPSHOTS}/{self._group.on_rank_zero(lambda: uuid.uuid4().hex[:12])}"
+    def save(self, latest: bool = False, valid_mrr: float | None = None, now: bool = False) -> None:
+        """Begin to save the tables: as the `latest`, with its `valid_mrr` as the best, or as both.
+
+        With `now`, it is published before this returns.
+        """
+        self.finish()
+        trainer, roles = self._trainer, {}
+        if latest:
+            roles["latest"] = {"progress": asdict(trainer.progress)}
+        if valid_mrr is not None:
+            self.best = roles["best"] = {"valid_mrr": valid_mrr, "epoch": trainer.progress.epoch}
         wanted = {
             name + ".state" * part: (table, part)
-            for name, table in self._tables.items()
-            for part in parts
+            for name, table in trainer.tables.items()
+            for part in (VALUES, STATE)[: 1 + latest]
             if table.widths[part]
         }
-        try:
-            with self._group.sharing_errors():
-                mine = {name: self._shards(folder, name, *what) for name, what in wanted.items()}
-        except BaseException:  # a full disk gets its space back
-            if self._group.rank == 0:
-                (self._folder / folder).remove()
-            raise
-        written, tables = self._group.gather(mine), {}
-        for name, (table, part) in wanted.items():
-            shards = sorted((s for rank in written for s in rank[name]), key=lambda s: s["start"])
-            tables[name] = {"width": table.widths[part], "shards": shards}
-        partitions, epoch = self._trainer.plan.layout.partitions, self._trainer.progress.epoch
-        return {"folder": folder, "partitions": partitions, "tables": tables, "epoch": epoch}
+        pieces = (
+            (name, span, table.read(span, part))
+            for name, (table, part) in wanted.items()
+            for span in table.spans()
+        )
+        with trainer.stopwatch("saving"):
+            folder = f"{SNAPSHOTS}/{self._group.on_rank_zero(lambda: uuid.uuid4().hex[:12])}"
+            snapshot = {
+                "folder": folder,
+                "partitions": trainer.plan.layout.partitions,
+                "tables": {name: table.widths[part] for name, (table, part) in wanted.items()},
+                "epoch": trainer.progress.epoch,
+            }
+            if trainer.plan.saves_behind and not now:
+                copies = [(name, span, x.to("cpu", copy=True)) for name, span, x in pieces]
+                shards = self._behind.submit(self._write, folder, copies)
+            else:
+                shards = Future()
+                try:
+                    shards.set_result(self._write(folder, pieces))
+                except Exception as error:  # `finish` tells the other ranks
+                    shards.set_exception(error)
+            self._save = Save(snapshot, roles, shards)
+        if now or not trainer.plan.saves_behind:
+            self.finish()
 
-    def _shards(self, folder: str, name: str, table: Table, part: int) -> list[dict[str, Any]]:
-        spans, shards = table.spans(), []
-        write = partial(write_shard, self._folder, folder, name)
-        with (
-            ThreadPoolExecutor(2) as pool,
-            progress(f"saving {name}", len(spans), "files") as advance,
-        ):
-            for shard in ahead((partial(write, s, table.read(s, part)) for s in spans), pool, 1):
+    def finish(self) -> None:
+        """Wait for the save that is under way, if there is one, and publish it."""
+        if not (save := self._save):
+            return
+        with self._trainer.stopwatch("saving"):
+            self._save, snapshot = None, save.snapshot
+            try:
+                with self._group.sharing_errors():
+                    mine = save.shards.result()
+            except BaseException:  # a full disk gets its space back
+                if self._group.rank == 0 and save.shards.done():
+                    (self._folder / snapshot["folder"]).remove()
+                raise
+            tables = {k: {"width": width, "shards": []} for k, width in snapshot["tables"].items()}
+            written = [pair for pairs in self._group.gather(mine) for pair in pairs]
+            for name, shard in sorted(written, key=lambda pair: pair[1]["start"]):
+                tables[name]["shards"].append(shard)
+            for role, facts in save.roles.items():
+                kept = {k: v for k, v in tables.items() if role == "latest" or ".state" not in k}
+                self._saved[role] = {**snapshot, "tables": kept, **facts}
+            self._group.on_rank_zero(self._publish)
+
+    def close(self) -> None:
+        """Not collective. A save that is under way is given up, and the next one clears it."""
+        self._is_closed = True
+        self._behind.shutdown()
+
+    def _write(self, folder: str, pieces: Iterable[Piece]) -> list[tuple[str, Shard]]:
+        def write(piece: Piece) -> tuple[str, Shard]:
+            return piece[0], write_shard(self._folder, folder, *piece)
+
+        shards, tasks = [], (partial(write, piece) for piece in pieces if not self._is_closed)
+        with ThreadPoolExecutor(WRITERS) as pool, progress("saving", None, "files") as advance:
+            for shard in ahead(tasks, pool, WRITERS - 1):
                 shards.append(shard)
                 advance(1)
         return shards
 
     def _publish(self) -> None:
-        def publish() -> None:
-            manifest = {"dataset": self._dataset, "latest": self.latest, "best": self.best}
-            write_manifest(self._folder / CHECKPOINT, "checkpoint", manifest)
-            clear_snapshots(self._folder, manifest)
-
-        self._group.on_rank_zero(publish)
+        manifest = {"dataset": self._dataset, **self._saved}
+        write_manifest(self._folder / CHECKPOINT, "checkpoint", manifest)
+        clear_snapshots(self._folder, manifest)
 
 
 def clear_snapshots(run: Location, checkpoint: dict[str, Any]) -> None:

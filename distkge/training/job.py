@@ -1,7 +1,7 @@
 """One rank's part in a training job, from joining it to the last checkpoint."""
 
 import gc
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import asdict
 from typing import Any
 
@@ -18,10 +18,11 @@ from distkge.parallel.join import join
 from distkge.store.run import CHECKPOINT, MANIFEST, RunFolder, pinned
 from distkge.support.console import say
 from distkge.support.declare import flag
-from distkge.support.errors import Interrupted, UserError
+from distkge.support.errors import Interrupted, TrainingError, UserError
 from distkge.support.signals import handling
 from distkge.training import initial, warm
 from distkge.training.checkpoints import Checkpoints
+from distkge.training.forecast import Outlook
 from distkge.training.listeners import Log, Saving, Validation
 from distkge.training.progress import Progress
 from distkge.training.runner import epochs
@@ -129,12 +130,16 @@ def _load(run: RunFolder, trainer: Trainer) -> None:
 def _train(run: RunFolder, trainer: Trainer, job: JobOptions) -> None:
     checkpoints, progress = Checkpoints(run, trainer), trainer.progress
     saving = Saving(trainer, checkpoints, job.checkpoint_seconds)
-    listeners = saving, Validation(run, trainer, checkpoints), Log(run, trainer, job.tensorboard)
+    validation, log = Validation(run, trainer, checkpoints), Log(run, trainer, job.tensorboard)
     progress.finished = False
-    with handling(saving.stop):
-        list(epochs(trainer, listeners))
+    with handling(saving.stop), closing(checkpoints):
+        try:
+            list(epochs(trainer, [saving, validation, Outlook(run.dataset, trainer, job), log]))
+        except TrainingError:  # all ranks have it, and what was saved before it is sound
+            checkpoints.finish()
+            raise
         progress.finished = True
-        checkpoints.save_latest()
+        checkpoints.save(latest=True, valid_mrr=validation.last_gain, now=True)
     if progress.epoch < run.options.epochs:
         say(f"ended early: {run.options.patience} validations in a row had brought no gain")
     if saving.stop.number:

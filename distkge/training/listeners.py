@@ -16,6 +16,8 @@ from distkge.training.runner import Listener, Metrics
 from distkge.training.trainer import Trainer
 
 FINITE_SECONDS = 1.0  # between looks at the loss, each of which waits for the device
+HUGE_FLOATS = 1 << 28  # of a table whose best model is saved seldom, if the rate falls
+HUGE_SAVES = 3  # in a run
 
 
 class Validation(Listener):
@@ -28,7 +30,8 @@ class Validation(Listener):
                 triples, _ = triples_to_rank(run, "valid", run.options.valid_triples)
                 self._ranking = Ranking(run.dataset, triples) if len(triples) else None
         if not self._ranking:
-            checkpoints.best = None  # the model is then the latest
+            checkpoints.forget_best()  # the model is then the latest
+        self.last_gain: float | None = None  # the MRR of a run's last epoch, if it is the best
 
     def after_epoch(self, metrics: Metrics) -> None:
         trainer, progress, best = self._trainer, self._trainer.progress, self._checkpoints.best
@@ -36,8 +39,19 @@ class Validation(Listener):
             with trainer.stopwatch("validation"), torch.no_grad():
                 metrics["valid_mrr"] = mrr = summarize(self._ranking.ranks(trainer.scorer))["mrr"]
             progress.note_validation(mrr, trainer.options)
-            if not best or mrr > best["valid_mrr"]:
-                self._checkpoints.save_best(mrr)
+            if best and mrr <= best["valid_mrr"]:
+                return
+            if progress.is_over:  # the last checkpoint has these rows too
+                self.last_gain = mrr
+            elif progress.epoch - (best["epoch"] if best else 0) >= self._least_gap:
+                self._checkpoints.save(valid_mrr=mrr)
+
+    @property
+    def _least_gap(self) -> float:
+        """The epochs between two saves. Under a falling rate, later models are mostly better."""
+        options, table = self._trainer.options, self._trainer.tables["entities"]
+        is_seldom = table.count * table.width > HUGE_FLOATS and options.lr_decay == "linear"
+        return options.epochs / HUGE_SAVES * is_seldom
 
 
 class Saving(Listener):
@@ -52,16 +66,18 @@ class Saving(Listener):
         trainer, now, broken = self._trainer, time.monotonic(), False
         if now - self._checked > FINITE_SECONDS:
             self._checked, broken = now, not trainer.is_finite()
-        due = broken or now - self._saved >= self._seconds
-        # One number carries the most urgent wish: a signal's plus 1, or else 1 for a save.
+        is_due = broken or now - self._saved >= self._seconds
+        mine = torch.tensor([self.stop.number or 0, is_due, self._checkpoints.is_writing])
         with trainer.stopwatch("waiting"):
-            wish = trainer.group.max(self.stop.number + 1 if self.stop.number else int(due))
-        if wish:
+            signal, is_due, is_writing = trainer.group.maximum(mine).tolist()
+        if signal or is_due:
             trainer.progress.loss += trainer.take_loss()  # fails if it is not finite
-            self._checkpoints.save_latest()
+            self._checkpoints.save(latest=True, now=bool(signal))
             self._saved = time.monotonic()
-        if wish > 1:
-            raise Interrupted(wish - 1)
+        elif not is_writing:
+            self._checkpoints.finish()
+        if signal:
+            raise Interrupted(signal)
 
 
 class Log(Listener):

@@ -25,6 +25,7 @@ from distkge.training.task import Task
 
 GPU_HOST_BYTES = 4_000_000_000  # of host memory, for a process that drives a GPU
 MOST_PER_WORKER = 256  # the disk traffic of an epoch grows with the partitions
+LEAST_EDGES = 4096, 256  # of a worker in a step, on a card and on a CPU, to outlast its launches
 MOST_HUBS = 1 / 8  # of the entities, while partitions park
 
 
@@ -36,6 +37,8 @@ class Plan:
     workspace: int  # bytes, which bound the blocks of a step and of a ranking
     tensors: int  # their most bytes on a worker's device, in training, ranking or saving
     peak: int  # the same, with all else that the worker keeps there
+    delay: bool  # whether the exchange runs a step behind the compute
+    saves_behind: bool = False  # whether the host has room for a copy of the tables, to save
     parked_in_memory: int = 0  # partitions of a worker
     scratch: str = ""
 
@@ -46,6 +49,12 @@ class Plan:
     @property
     def partition_bytes(self) -> int:
         return self.layout.capacity * self.tables["entities"].row_bytes
+
+    @property
+    def saved_bytes(self) -> int:
+        """Of a worker's rows and their state."""
+        specs = self.tables.values()
+        return sum(x.layout.per_worker * x.layout.capacity * x.row_bytes for x in specs)
 
     @property
     def disk(self) -> int:
@@ -68,6 +77,7 @@ class Plan:
         layout, specs = self.layout, self.tables.values()
         table, state = (size(sum(4 * x.layout.count * x.widths[i] for x in specs)) for i in (0, 1))
         placement = "all in memory"
+        exchange = f" edges go to their rarer end{', rows travel behind the compute' * self.delay};"
         if layout.sample:
             placement = (
                 f"each worker has {layout.slots} and {layout.hub_rows:,} hubs on its device"
@@ -77,7 +87,7 @@ class Plan:
             )
         return (
             f"table {table}, optimizer state {state}, {layout.partitions} partitions, {placement};"
-            f"{' edges go to their rarer end;' * (layout.workers > 1)}"
+            f"{exchange * (layout.workers > 1)}"
             f" peak memory about {size(self.peak)}; step: {self.step.description}"
         )
 
@@ -101,8 +111,28 @@ def make_plan(dataset: Dataset, task: Task, job: JobOptions) -> Plan:
         )
     if sharing(group) > 1:
         say("several workers share a card, so every step passes through the host; one is faster")
+    if group.size > 1 and task.shape.edges < (least := LEAST_EDGES[group.device.type == "cpu"]):
+        say(
+            f"a worker has {task.shape.edges:,} edges in a step, too few to repay its exchange;"
+            f" fewer workers or --batch-size {least * group.size} would train faster"
+        )
     with group.sharing_errors():
-        return _park(plan, job, group) if plan.layout.sample else plan
+        plan = _park(plan, job, group) if plan.layout.sample else plan
+    return _with_saving(plan, allowed, group)
+
+
+def _with_saving(plan: Plan, allowed: int, group: Group) -> Plan:
+    """Collective: save behind training if every worker's host has room for a copy of its rows."""
+    is_cpu = group.device.type == "cpu"
+    room = allowed - plan.peak if is_cpu else _host_room(plan, group)
+    if group.max(int(plan.saved_bytes > room - plan.parked_in_memory * plan.partition_bytes)):
+        return plan
+    return replace(plan, saves_behind=True, peak=plan.peak + plan.saved_bytes * is_cpu)
+
+
+def _host_room(plan: Plan, group: Group) -> float:
+    """The host memory that is left to a worker on a card."""
+    return USABLE * free_memory() / group.local_size - GPU_HOST_BYTES - plan.sampling.host_bytes
 
 
 def _no_parking(options: TrainOptions) -> str:
@@ -178,13 +208,19 @@ def _estimate(
     between = max(moving, valid + moving * bool(layout.sample))
     tensors = max(held + step.footprint.bytes + between, test)
     peak = overhead(group) + tensors + sampling.host_bytes * is_cpu
-    return Plan(tables, sampling, step, workspace, tensors, peak)
+    delay = is_delayed(options, group)
+    return Plan(tables, sampling, step, workspace, tensors, peak, delay)
+
+
+def is_delayed(options: TrainOptions, group: Group) -> bool:
+    """By default, wherever an exchange would keep the compute waiting: not in shared memory."""
+    shows = group.device.type != "cpu" or not group.is_one_node
+    return group.size > 1 and (shows if options.delay is None else options.delay)
 
 
 def _park(plan: Plan, job: JobOptions, group: Group) -> Plan:
     if group.device.type != "cpu":
-        spare = USABLE * free_memory() / group.local_size - GPU_HOST_BYTES
-        spare -= plan.sampling.host_bytes
+        spare = _host_room(plan, group)
         per_worker = min(plan.layout.per_worker, max(0, int(spare // plan.partition_bytes)))
         plan = replace(plan, parked_in_memory=per_worker)
     # /tmp is often in memory, and /var/tmp is not.

@@ -18,6 +18,7 @@ from distkge.options import JobOptions, TrainOptions
 from distkge.parallel.devices import seed_torch, tf32
 from distkge.parallel.directory import Subround
 from distkge.parallel.group import Group
+from distkge.parallel.pinning import upload
 from distkge.sampling.batches import Batch
 from distkge.sampling.sampler import Block, Sampler
 from distkge.sampling.shape import BatchShape
@@ -62,7 +63,7 @@ class Trainer:
                 else ()
             )
             self.tables[name] = self._cleanup.enter_context(closing(Table(spec, group, *parked)))
-        self.servers = {k: Server(v, ops, group, options.delay) for k, v in self.tables.items()}
+        self.server = Server(self.tables, ops, group, getattr(torch, options.wire), plan.delay)
         self.step = make_step(plan.step, self.task, self.tables)
         scoring = ScoringPlan(model, group.device, job.plain, plan.workspace)
         readers = self.tables["entities"], self.tables["relations"]
@@ -83,21 +84,17 @@ class Trainer:
 
     def train_step(self, step: int, batch: Batch, lr_scale: float, is_last: bool) -> Tensor:
         """One step, with each table's rate times `lr_scale`. Returns this worker's loss."""
-        servers = self.servers
+        server = self.server
         with self.stopwatch("exchange"):
-            for server in servers.values():
-                server.serve(step)  # all-to-all: owners send the rows that others lack
-            for server in servers.values():
-                server.receive()
+            server.serve(step)  # all-to-all: owners send the rows that others lack
+            server.receive()
         with self.stopwatch("compute"):
             loss, gradients = self.step(batch)
         with self.stopwatch("exchange"):
-            for name, server in servers.items():
-                server.push(step, gradients[name])  # all-to-all: gradients go back to the owners
-            gradients = {k: servers[k].collect(own, is_last) for k, own in gradients.items()}
+            server.push(step, gradients)  # all-to-all: gradients go back to the owners
+            gradients = server.collect(gradients, is_last)
         with self.stopwatch("compute"):
-            for name, server in servers.items():
-                server.update(gradients[name], lr_scale * server.table.spec.lr)
+            server.update(gradients, lr_scale)
         return loss
 
     def train_block(self, block: Block) -> int:
@@ -109,11 +106,10 @@ class Trainer:
             if self._held is not block.position.subround:  # parked partitions come and go
                 self._held = block.position.subround
                 self.tables["entities"].hold(self._held, block.position.upcoming)
-            for name, server in self.servers.items():
-                server.open(block.requests[name])  # all-to-all: owners learn what will be needed
+            self.server.open(block.requests)  # all-to-all: owners learn what will be needed
         # The objective is a mean over the real edges of all workers, and over both sides.
         block.batches.weights.div_(2 * edges.clamp(min=1)[:, None, None])
-        batches = block.batches.map(lambda x: x.to(self.group.device, non_blocking=True))
+        batches = block.batches.map(lambda x: upload(x, self.group.device))
         if options.dropout:
             seed_torch(block.seed, self.group.device)
         for step, count in enumerate(edges.tolist()):
@@ -133,7 +129,8 @@ class Trainer:
     def blocks(self) -> Generator[Block, None, None]:
         """Those that are left of the epoch under way."""
         at = self.progress
-        with closing(self.sampler.blocks(at.epoch, at.window, at.step)) as blocks:
+        goes_on = at.epoch + 1 < at.decay.end
+        with closing(self.sampler.blocks(at.epoch, at.window, at.step, goes_on)) as blocks:
             while True:
                 with self.stopwatch("waiting"):
                     block = next(blocks, None)

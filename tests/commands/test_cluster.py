@@ -2,11 +2,10 @@
 
 import os
 import re
-import shutil
 import socket
 import subprocess
 import sys
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import fsspec
@@ -15,6 +14,8 @@ import pyarrow.parquet as pq
 import pytest
 import yaml
 from graphs import PYTHON, QUICK, finish, flags, random_graph, start, wait_for
+
+from benchmarks.network import two_nodes
 
 LAUNCH = Path(__file__).parents[2] / "launch"
 PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
@@ -28,25 +29,12 @@ def free_port():
 @contextmanager
 def network():
     """Two nodes as (command prefix, address, interface): in namespaces, if we may make them."""
-    names = [f"distkge{os.getpid()}{side}" for side in "ab"]
-    if not shutil.which("ip") or subprocess.run(["ip", "netns", "add", names[0]]).returncode:
-        yield [([], "127.0.0.1", "lo")] * 2
-        return
-    nodes = [
-        (["ip", "netns", "exec", name], f"10.77.0.{i}", "wire") for i, name in enumerate(names, 1)
-    ]
-    steps = [f"netns add {names[1]}"]
-    steps += [f"link add wire netns {names[0]} type veth peer name wire netns {names[1]}"]
-    for name, (_, address, _) in zip(names, nodes, strict=True):
-        steps += [f"-n {name} addr add {address}/24 dev wire"]
-        steps += [f"-n {name} link set {link} up" for link in ("wire", "lo")]
-    try:
-        for step in steps:
-            subprocess.run(["ip", *step.split()], check=True)
+    with ExitStack() as stack:
+        try:
+            nodes = stack.enter_context(two_nodes())
+        except (OSError, subprocess.CalledProcessError):
+            nodes = [([], "127.0.0.1", "lo")] * 2
         yield nodes
-    finally:
-        for name in names:
-            subprocess.run(["ip", "netns", "delete", name])
 
 
 def test_two_nodes_train_from_s3_and_export_to_it(tmp_path):

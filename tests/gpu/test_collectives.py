@@ -82,6 +82,6 @@ def test_all_ranks_make_the_same_calls_with_matching_splits(logged, case):
 def test_the_collectives_of_a_step_and_of_a_ranking(logged):
     found = logged["default"]
     training, ranking = found["logs"][0][: found["training"]], found["logs"][0][found["training"] :]
-    rows = [one for one in training if one["call"] == ["all-to-all", "torch.float32", [6]]]
-    assert len(rows) == 4 * found["steps"]
+    rows = [one for one in training if one["call"] == ["all-to-all", "torch.float32", []]]
+    assert len(rows) == 2 * found["steps"]
     assert len(ranking) == 4  # anchors, relations, targets, and the counts

@@ -4,7 +4,7 @@ import pytest
 import torch
 from kernel_backends import assert_same_outcome
 
-from distkge.doctor.comparisons import call, call_reference, integers, normal, vectors
+from distkge.doctor.comparisons import call, call_reference, cases, integers, normal, vectors
 from distkge.models.algebra import Comparator
 from distkge.optim import state_width
 
@@ -47,8 +47,11 @@ def test_every_kernel_compiles(capability):
             launch_softmax(*shape)
         for optimizer, width in ("sgd", 1), ("row-adagrad", 100), ("adagrad", 1), ("adam", 5000):
             launch_update(optimizer, 1, width, 1)
+        for case in cases():
+            if case.name in ("pack_rows", "unpack_rows", "add_rows"):
+                run(case.name, *case.arguments)
     assert {binary.name for binary in binaries} == {
-        *("_distances", "_gradient", "_exact_dot", "_count"),
+        *("_distances", "_gradient", "_exact_dot", "_count", "_move", "_add"),
         *("_elect", "_merge", "_step", *("_query_pass", "_candidate_pass") * fused),
     }
     for binary in binaries:

@@ -1,8 +1,10 @@
 """Paths that only large graphs take, reached by making their limits small."""
 
+import os
 import sys
 from collections import Counter
 
+import numpy as np
 import pytest
 import torch
 from graphs import finish, flags, random_graph, start
@@ -52,25 +54,38 @@ def test_many_cells_windows_and_pieces(gridded, case):
     assert_replays(folder, recordings[case])
 
 
-def exchange_more_than_a_socket_holds():
+def exchange_growing_messages(nodes):
+    os.environ["LOCAL_RANK"] = str(int(os.environ["RANK"]) - nodes[int(os.environ["RANK"])])
+    random, under_way, right = np.random.default_rng(0), [], []
+
+    def values(turn, source, target):
+        return torch.arange(sizes[turn, source, target]) + 100 * turn + 10 * source + target
+
     with join(JobOptions(device="cpu")) as group:
-        sent = [torch.arange(6e6) + 7 * turn + group.rank for turn in range(2)]
-        received, halves = [torch.empty_like(x) for x in sent], [3_000_000] * 2
-        waits = [group.exchange(a, halves, b, halves) for a, b in zip(sent, received, strict=True)]
-        for wait in waits:
-            wait()
-        mine = torch.arange(3e6) + 3e6 * group.rank
-        right = [
-            torch.equal(x, torch.cat([mine, mine + 1]) + 7 * i) for i, x in enumerate(received)
-        ]
-        return group.gather([type(group.host).__name__, *right])
+        sizes = (
+            random.integers(3, size=(40, 3, 3)) * (1.35 ** np.arange(40)).astype(int)[:, None, None]
+        )
+        for turn in range(40):
+            going = [values(turn, group.rank, peer) for peer in range(3)]
+            coming = [values(turn, peer, group.rank) for peer in range(3)]
+            landing = torch.empty_like(expected := torch.cat(coming))
+            wait = group.exchange(
+                torch.cat(going), [*map(len, going)], landing, [*map(len, coming)]
+            )
+            under_way.append((wait, landing, expected))
+            while len(under_way) > (turn + group.rank) % 6 * (turn < 39):  # ranks wait at odd times
+                wait, landing, expected = under_way.pop(0)
+                wait()
+                right.append(torch.equal(landing, expected))
+        afar = 8 * sum(sizes[:, group.rank, x].sum() for x in range(3) if x not in group.node)
+        counted = group.bytes_between_nodes == afar
+        return group.gather([type(group.host).__name__, sum(right), bool(counted)])
 
 
-def test_partial_socket_sends():
-    assert (
-        launch(f"{__name__}:exchange_more_than_a_socket_holds", {}, 2)
-        == [["Sockets", True, True]] * 2
-    )
+@pytest.mark.parametrize("nodes", [[0, 0, 0], [0, 0, 2]])
+def test_shared_memory_within_a_node_and_gloo_between_nodes(nodes):
+    found = launch(f"{__name__}:exchange_growing_messages", {"nodes": nodes}, 3)
+    assert found == [["SharedMemory", 40, True]] * 3
 
 
 @pytest.mark.parametrize("memory", ["4GB", "900MB"])

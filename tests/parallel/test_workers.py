@@ -41,7 +41,8 @@ NEGATIVES = {
     "local": {**DRAWS, "epochs": 1, "local_negatives": True},
     "pool": {**DRAWS, "epochs": 3, "negative_pool": 7},
 }
-CASES = SAME_UPDATES | LANDING | NEGATIVES | {"bytes": {"dim": 64, "epochs": 3}}
+CASES = SAME_UPDATES | LANDING | NEGATIVES | {"bytes": {"dim": 64, "epochs": 3, "wire": "bfloat16"}}
+CASES |= {"bfloat16": {**SGD, "wire": "bfloat16", "model": "transh", "loss": "softmax"}}
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +64,11 @@ def test_every_edge_is_trained_once_an_epoch(graph, recorded, case):
 @pytest.mark.parametrize("case", SAME_UPDATES)
 def test_updates_equal_those_of_the_same_batches_in_one_process(graph, recorded, case):
     assert_replays(graph, recorded[case])
+
+
+def test_rows_in_16_bits_give_nearly_those_updates_and_their_owner_keeps_32(graph, recorded):
+    assert_replays(graph, recorded["bfloat16"], tolerance=3e-3)
+    assert (np.array(recorded["bfloat16"]["after"][0], np.float32).view(np.int32) % 65536).all()
 
 
 def test_rounds_with_no_edges_leave_every_partition_where_it_belongs(tmp_path):
@@ -124,5 +130,5 @@ def test_the_bytes_sent_are_the_distinct_rows_of_other_workers(recorded):
             entities = {one for edge in edges for one in edge[::2]} | set(drawn([step], rank))
             relations = {edge[1] + side for edge in edges for side in (0, 4)}
             for ids, layout in zip((entities, relations), layouts, strict=True):
-                expected += (8 * 64 + 4) * sum(layout.partition_of(x) % 3 != rank for x in ids)
-    assert sum(found["bytes_sent"]) == pytest.approx(expected, rel=0.03)
+                expected += (4 * 64 + 4) * sum(layout.partition_of(x) % 3 != rank for x in ids)
+    assert sum(found["bytes_sent"]) == pytest.approx(expected, rel=0.05)

@@ -1,5 +1,8 @@
 """The sparse row update. Repeats are summed in batch order, whatever the number of threads."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 from numba import carray, float32, prange
 from torch import Tensor
@@ -92,9 +95,13 @@ def _update(
 def update_rows(
     optimizer: str, table: Tensor, state: Tensor, parts: SparseGradient, rate: float, marks: Tensor
 ) -> None:
-    # The kernel gets each gradient by its address: joining the parts would cost as much as it does.
+    with addressed(parts) as gradients:
+        launch(_update, CODES[optimizer], table, state, *gradients, rate, marks)
+
+
+@contextmanager
+def addressed(parts: SparseGradient) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each gradient's row and address. Joining the parts would cost as much as using them."""
     pieces = [gradients.contiguous() for _, gradients in parts]
-    size = 4 * table.shape[1]
-    addresses = np.concatenate([x.data_ptr() + size * np.arange(len(x)) for x in pieces])
-    rows = np.concatenate([rows.numpy() for rows, _ in parts])
-    launch(_update, CODES[optimizer], table, state, rows, addresses, rate, marks)
+    addresses = [x.data_ptr() + 4 * x.shape[1] * np.arange(len(x)) for x in pieces]
+    yield np.concatenate([rows.numpy() for rows, _ in parts]), np.concatenate(addresses)

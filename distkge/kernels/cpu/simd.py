@@ -134,6 +134,7 @@ class _Place:
         lanes = ir.VectorType(_INT, LANES)(list(range(LANES)))
         inside = builder.icmp_signed("<", lanes, _repeat(builder, builder.sub(width, j)))
         self._rest = ir.IntType(32)(4), inside
+        self._is_whole = builder.icmp_signed(">=", builder.sub(width, j), _INT(LANES))
 
     def load(self) -> list[Any]:
         name = f"masked.load.v{LANES}f32.p0"
@@ -143,9 +144,17 @@ class _Place:
         ]
 
     def store(self, vectors: list[Any]) -> None:
-        name = f"masked.store.v{LANES}f32.p0"
-        for vector, at in zip(vectors, self._pointers(), strict=True):
-            _call(self.builder, name, ir.VoidType(), vector, at, *self._rest)
+        """Only a row's last block is masked: with AVX2, such a store takes dozens of cycles."""
+        builder, pairs = self.builder, list(zip(vectors, self._pointers(), strict=True))
+        with builder.if_else(self._is_whole, likely=True) as (whole, cut_short):
+            with whole:
+                for vector, at in pairs:
+                    builder.store(vector, at, align=4)
+            with cut_short:
+                for pair in pairs:
+                    _call(
+                        builder, f"masked.store.v{LANES}f32.p0", ir.VoidType(), *pair, *self._rest
+                    )
 
     def _pointers(self) -> list[Any]:
         return [self.builder.bitcast(start, _VECTOR.as_pointer()) for start in self.starts]

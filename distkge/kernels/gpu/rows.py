@@ -9,65 +9,92 @@ import triton.language as tl
 from torch import Tensor
 
 from distkge import optim
+from distkge.kernels.gpu.parts import ENDS, ROW_PARTS, TILE, in_three, item, places, tiling
 from distkge.kernels.gpu.tiles import launch
-from distkge.kernels.reference import SparseGradient, joined
+from distkge.kernels.reference import SparseGradient
 
 ADAGRAD_EPSILON = tl.constexpr(optim.ADAGRAD_EPSILON)
 ADAM_EPSILON = tl.constexpr(optim.ADAM_EPSILON)
 MEAN_RATE = tl.constexpr(1 - optim.ADAM_BETAS[0])
 SQUARE_RATE = tl.constexpr(1 - optim.ADAM_BETAS[1])
-TILE = 1024  # the floats in a tile of narrow rows
-WIDEST_TILE = 4096  # a wider row is walked in pieces
-VARYING = ["rows", "count", "size"]  # no value or alignment of these compiles a kernel again
+VARYING = [*ROW_PARTS, *ENDS, "size"]
 
 
 @triton.jit
 def _occurrences(
-    rows: tl.tensor, count: tl.tensor, size: tl.tensor, ROWS: tl.constexpr
+    rows_a: tl.tensor,
+    rows_b: tl.tensor,
+    rows_c: tl.tensor,
+    end_a: tl.tensor,
+    end_b: tl.tensor,
+    count: tl.tensor,
+    size: tl.tensor,
+    ROWS: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """This program's places in the batch, their rows, and which of those are in the table."""
-    i = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
-    row = tl.load(rows + i, i < count, other=-1).to(tl.int64)
-    return i, row, (row >= 0) & (row < size)
+    i = places(ROWS)
+    row = tl.load(item(rows_a, rows_b, rows_c, end_a, end_b, i, 1), i < count, other=-1)
+    return i, row.to(tl.int64), (row >= 0) & (row < size)
 
 
 @triton.jit(do_not_specialize=VARYING)
 def _elect(
-    rows: tl.tensor, marks: tl.tensor, count: tl.tensor, size: tl.tensor, ROWS: tl.constexpr
+    rows_a: tl.tensor,
+    rows_b: tl.tensor,
+    rows_c: tl.tensor,
+    end_a: tl.tensor,
+    end_b: tl.tensor,
+    count: tl.tensor,
+    marks: tl.tensor,
+    size: tl.tensor,
+    ROWS: tl.constexpr,
 ) -> None:
     """The occurrences of a row race to write its slot, and any winner will do."""
-    i, row, inside = _occurrences(rows, count, size, ROWS)
+    i, row, inside = _occurrences(rows_a, rows_b, rows_c, end_a, end_b, count, size, ROWS)
     tl.store(marks + row, i.to(tl.int32), inside)
 
 
 @triton.jit(do_not_specialize=VARYING)
 def _merge(
-    rows: tl.tensor,
-    marks: tl.tensor,
+    rows_a: tl.tensor,
+    rows_b: tl.tensor,
+    rows_c: tl.tensor,
+    end_a: tl.tensor,
+    end_b: tl.tensor,
     count: tl.tensor,
+    marks: tl.tensor,
     size: tl.tensor,
-    gradients: tl.tensor,
+    a: tl.tensor,
+    b: tl.tensor,
+    c: tl.tensor,
     WIDTH: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
     """Elected gradients are only added to, and the others only read."""
-    i, row, inside = _occurrences(rows, count, size, ROWS)
+    i, row, inside = _occurrences(rows_a, rows_b, rows_c, end_a, end_b, count, size, ROWS)
     slot = tl.load(marks + row, inside, other=0).to(tl.int64)
+    own, elected = item(a, b, c, end_a, end_b, i, WIDTH), item(a, b, c, end_a, end_b, slot, WIDTH)
     for start in range(0, WIDTH, COLUMNS):
         x = start + tl.arange(0, COLUMNS)[None, :]
         repeated = (inside & (slot != i))[:, None] & (x < WIDTH)
-        gradient = tl.load(gradients + i[:, None] * WIDTH + x, repeated)
-        tl.atomic_add(gradients + slot[:, None] * WIDTH + x, gradient, repeated, sem="relaxed")
+        gradient = tl.load(own[:, None] + x, repeated)
+        tl.atomic_add(elected[:, None] + x, gradient, repeated, sem="relaxed")
 
 
 @triton.jit(do_not_specialize=VARYING)
 def _step(
-    rows: tl.tensor,
-    marks: tl.tensor,
+    rows_a: tl.tensor,
+    rows_b: tl.tensor,
+    rows_c: tl.tensor,
+    end_a: tl.tensor,
+    end_b: tl.tensor,
     count: tl.tensor,
+    marks: tl.tensor,
     size: tl.tensor,
-    gradients: tl.tensor,
+    a: tl.tensor,
+    b: tl.tensor,
+    c: tl.tensor,
     table: tl.tensor,
     state: tl.tensor,
     rate: tl.tensor,
@@ -77,9 +104,9 @@ def _step(
     COLUMNS: tl.constexpr,
 ) -> None:
     """One program alone touches a row and its state."""
-    i, row, inside = _occurrences(rows, count, size, ROWS)
+    i, row, inside = _occurrences(rows_a, rows_b, rows_c, end_a, end_b, count, size, ROWS)
     elected = tl.load(marks + row, inside, other=-1) == i
-    gradients += i[:, None] * WIDTH
+    gradients = item(a, b, c, end_a, end_b, i, WIDTH)[:, None]
     if OPTIMIZER == "row-adagrad":
         squares = tl.zeros([ROWS, COLUMNS], tl.float32)
         for start in range(0, WIDTH, COLUMNS):
@@ -122,17 +149,12 @@ def update_rows(
 
     `marks`, int32 [len(table)], is scratch, and so are the gradients of the rows not skipped.
     """
-    rows, gradients = joined(parts)
-    (size, width), count = table.shape, len(rows)
+    (size, width), (rows, gradients, count) = table.shape, in_three(parts)
     assert table.is_contiguous() and state.is_contiguous() and len(marks) >= size
     assert state.shape[1] == optim.state_width(optimizer, width)
-    columns = min(triton.next_power_of_2(width), WIDEST_TILE)
-    per_tile = max(1, TILE // columns)
-    batch = rows.contiguous(), marks, count, size
-    gradients = gradients.contiguous()
-    tiles, shape = triton.cdiv(count, per_tile), (width, per_tile, columns)
-    warps = 8 if columns > TILE else 4
+    batch, shape = (*rows, marks, size), tiling(width)
+    tiles, warps = triton.cdiv(count, shape[1]), 8 if shape[2] > TILE else 4
     launch(_elect, triton.cdiv(count, TILE), *batch, TILE)
-    launch(_merge, tiles, *batch, gradients, *shape, num_warps=warps)
+    launch(_merge, tiles, *batch, *gradients, *shape, num_warps=warps)
     update = table, state, float(rate), str(optimizer)
-    launch(_step, tiles, *batch, gradients, *update, *shape, num_warps=warps)
+    launch(_step, tiles, *batch, *gradients, *update, *shape, num_warps=warps)

@@ -43,7 +43,9 @@ class CudaGraphStep(AutogradStep):
         # Sampler threads pin memory meanwhile, which the default mode would not allow.
         with _no_collection(), torch.cuda.graph(graph, capture_error_mode="thread_local"):
             loss, found = super().__call__(self._inputs)
-            self._outputs: Gradients = loss, {k: [reference.joined(v)] for k, v in found.items()}
+            # The kernels take three parts with no copy, and the third comes from other workers.
+            few = {k: v if len(v) < 3 else [reference.joined(v)] for k, v in found.items()}
+            self._outputs: Gradients = loss, few
         return graph
 
 
