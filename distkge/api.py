@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from distkge.importing.options import ImportOptions
+from distkge.importing.options import IN_MEMORY, ImportOptions
 from distkge.options import SCORING, JobOptions, TrainOptions
 from distkge.parallel.launch import is_launched, launch
 from distkge.support.console import silenced
@@ -138,7 +138,8 @@ def _earlier_import_options(data: Any, out: PathLike) -> dict[str, Any]:
 
     if not (Location.of(out) / CHECKPOINT).exists() or find_dataset(data):
         return {}
-    return Dataset(Location.of(out) / DATASET).manifest.get("options", {})
+    options = Dataset(Location.of(out) / DATASET).manifest.get("options", {})
+    return {name: value for name, value in options.items() if value != IN_MEMORY}
 
 
 def _sorted(values: Mapping[str, Any]) -> tuple[Any, dict[str, Any], JobOptions, ImportOptions]:
@@ -172,7 +173,7 @@ def _portable(
     data: Any, values: Mapping[str, Any], importing: ImportOptions, folder: str
 ) -> tuple[PathLike, Mapping[str, Any]]:
     """Data that other processes can open, with the options that still apply to it."""
-    if isinstance(data, str | os.PathLike):
+    if isinstance(data, str | os.PathLike) and not importing.in_memory():
         return data, values
     from distkge.data.dataset import Dataset
     from distkge.importing.prepare import prepare

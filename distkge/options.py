@@ -14,7 +14,9 @@ LOSSES = ("softmax", "logistic", "self-adversarial", "margin", "reconstruction")
 class TrainOptions:
     """What is learnt. A run stores these."""
 
-    model: str = option("complex", f"{', '.join(MODELS)}, or your own as FILE.py:CLASS")
+    model: str = option(
+        "complex", f"{', '.join(MODELS)}, or your own as FILE.py:CLASS", word="NAME"
+    )
     distance: str = option(AUTO, "the norm of a distance model", choices=("l1", "l2", "moduli"))
     dim: int = option(AUTO, "floats in an entity's row", least=1, most=16_384)
     reciprocal: bool = option(AUTO, "give each relation's reverse parameters of its own")
@@ -23,12 +25,18 @@ class TrainOptions:
     loss: str = option(AUTO, "the loss", choices=LOSSES)
     margin: float = option(AUTO, "added to a distance model's scores; the margin loss's gap")
     temperature: float = option(1.0, "sharpness of the self-adversarial weights", least=0)
-    negative_weight: float = option(1.0, "weight of the negatives in the logistic loss", above=0)
+    negative_weight: float = option(
+        1.0, "weight of the negatives in the logistic loss", above=0, word="WEIGHT"
+    )
     correction: bool = option(AUTO, "scale a sampled softmax up to the number of entities")
     regularizer: str = option(AUTO, "the penalty on embeddings", choices=("n3", "l2", "dura"))
-    regularization: float = option(AUTO, "weight of the regularizer", least=0)
-    dropout: float = option(AUTO, "share of embedding values zeroed in a step", least=0, most=0.95)
-    relation_prediction: float = option(AUTO, "weight of a softmax over relations", least=0)
+    regularization: float = option(AUTO, "weight of the regularizer", least=0, word="WEIGHT")
+    dropout: float = option(
+        AUTO, "share of embedding values zeroed in a step", least=0, most=0.95, word="SHARE"
+    )
+    relation_prediction: float = option(
+        AUTO, "weight of a softmax over relations", least=0, word="WEIGHT"
+    )
     weight_unit: float = option(AUTO, "the edge weight that counts as 1; their mean", above=0)
     frequency_weights: bool = option(False, "weigh down edges whose queries are frequent")
 
@@ -39,24 +47,34 @@ class TrainOptions:
         least=1,
         most=1 << 20,
     )
-    chunk_size: int = option(AUTO, "edges that share their negatives", least=1)
-    tile_size: int = option(AUTO, "edges that share a relation's matrix or projection", least=1)
+    chunk_size: int = option(AUTO, "edges that share their negatives", least=1, word="EDGES")
+    tile_size: int = option(
+        AUTO, "edges that share a relation's matrix or projection", least=1, word="EDGES"
+    )
     mask: str = option(
         AUTO, "negatives to ignore: the target, or all known edges", choices=("target", "known")
     )
     own_negatives: float = option(
-        AUTO, "share of a chunk's negatives that are its own answers; 0 draws all", least=0, most=1
+        AUTO,
+        "share of a chunk's negatives that are its own answers; 0 draws all",
+        least=0,
+        most=1,
+        word="SHARE",
     )
     anchor_negative: bool = option(AUTO, "count a query's given entity as one more negative")
-    degree_negatives: float = option(0.0, "share of the draws that go by degree", least=0, most=1)
+    degree_negatives: float = option(
+        0.0, "share of the draws that go by degree", least=0, most=1, word="SHARE"
+    )
     negative_pool: int | None = option(None, "most negatives of a worker in a step", least=1)
     local_negatives: bool = option(False, "draw negatives from the partitions at hand alone")
 
     epochs: int = option(AUTO, "passes over the edges, at most", least=1)
-    batch_size: int = option(AUTO, "edges in a step, over all workers", least=1, most=1 << 24)
+    batch_size: int = option(
+        AUTO, "edges in a step, over all workers", least=1, most=1 << 24, word="EDGES"
+    )
     optimizer: str = option(AUTO, "the optimizer", choices=tuple(OPTIMIZERS))
-    lr: float = option(AUTO, "learning rate", above=0)
-    relation_lr: float = option(AUTO, "learning rate of the relations", above=0)
+    lr: float = option(AUTO, "learning rate", above=0, word="RATE")
+    relation_lr: float = option(AUTO, "learning rate of the relations", above=0, word="RATE")
     lr_decay: str = option(AUTO, "how the rates fall over --epochs", choices=("none", "linear"))
     delay: bool | None = option(
         None, "exchange rows behind the compute, a step late (default: between nodes or GPUs)"
@@ -66,11 +84,15 @@ class TrainOptions:
     )
     seed: int = option(0, "seed of every random choice", least=0, most=2**63 - 1)
 
-    eval_every: int = option(AUTO, "epochs between validations; 0 for no evaluation", least=0)
+    eval_every: int = option(
+        AUTO, "epochs between validations; 0 for no evaluation", least=0, word="EPOCHS"
+    )
     valid_triples: int = option(AUTO, "size of the validation sample", least=1)
     patience: int = option(AUTO, "validations with no gain before winding down; 0: never", least=0)
 
-    init_from: str | None = option(None, "start from this run's embeddings, matched by name")
+    init_from: str | None = option(
+        None, "start from this run's embeddings, matched by name", word="RUN"
+    )
     freeze: bool = option(False, "never change the rows that --init-from supplies")
 
 
@@ -88,17 +110,23 @@ class JobOptions:
         None, "threads of each worker (default: its share of cores, up to 16)", least=1, most=1024
     )
     memory: str | None = option(
-        None, "memory of each worker on its device, such as 16GB (default: what is free)"
+        None,
+        "memory of each worker on its device, such as 16GB (default: what is free)",
+        word="SIZE",
     )
     partitions: int | None = option(
         None, "entity partitions; beyond two a worker, the idle ones are parked", least=2, most=4096
     )
-    scratch: str | None = option(None, "a local folder for parked partitions")
-    checkpoint_seconds: float = option(300.0, "time between checkpoints", least=0)
+    scratch: str | None = option(None, "a local folder for parked partitions", word="FOLDER")
+    checkpoint_seconds: float = option(300.0, "time between checkpoints", least=0, word="SECONDS")
     link: str | None = option(
-        None, "a node's bandwidth, such as 25Gbit, to predict an epoch's time on several nodes"
+        None,
+        "a node's bandwidth, such as 25Gbit, to predict an epoch's time on several nodes",
+        word="RATE",
     )
-    peer_timeout: float = option(60.0, "seconds of silence after which a peer is lost", least=2)
+    peer_timeout: float = option(
+        60.0, "seconds of silence after which a peer is lost", least=2, word="SECONDS"
+    )
 
     overlap: bool | None = option(
         None, "park and fetch partitions behind the compute (default: on a GPU)"

@@ -153,7 +153,7 @@ class Run:
         """
         from distkge.inference.triples import read_triples
 
-        columns = read_triples(queries, _reading(reading, True))
+        columns = read_triples(queries, _reading(reading, True), self.dataset)
         triples = list(zip(*(column.to_pylist() for column in columns), strict=True))
         for head, relation, tail in triples:
             if (head == UNKNOWN) == (tail == UNKNOWN):
@@ -271,7 +271,7 @@ class Run:
     ) -> tuple[list, np.ndarray]:
         from distkge.inference.triples import read_triples, triple_ids
 
-        columns = read_triples(triples, _reading(reading, True))
+        columns = read_triples(triples, _reading(reading, True), self.dataset)
         return columns, triple_ids(columns, self._names, required)
 
     def _answers(

@@ -47,7 +47,11 @@ def add_options(
             settings["action"] = argparse.BooleanOptionalAction
         else:
             words = ["N"] * (int in allowed) + ["X"] * (float in allowed) + list(choices)
-            settings |= {"type": _reader(allowed), "metavar": "|".join(words) or "TEXT"}
+            settings |= {
+                "type": _reader(allowed),
+                "metavar": field.metadata["word"] or "|".join(words),
+            }
+            settings |= {"nargs": "?", "const": bare} if (bare := field.metadata["bare"]) else {}
             settings["action"] = "append" if tuple in allowed else "store"
         group.add_argument(flag(field.name), **settings)
 

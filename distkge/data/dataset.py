@@ -15,6 +15,8 @@ from distkge.support.errors import UserError, summary
 from distkge.support.storage import Location, PathLike, read_manifest
 
 MANIFEST = "dataset.json"
+FALSE_TRIPLES = "false.parquet"
+QUALIFIER = "::"  # between type and name, where names are unique only within a type
 SPLITS = ("train", "valid", "test")
 
 
@@ -46,6 +48,7 @@ class Dataset:
         self.relations: int = self.manifest["relations"]
         self.sizes: dict[str, int] = {split: self.manifest[split] for split in SPLITS}
         self.weighted: bool = self.manifest["weighted"]
+        self.undirected: list[int] = self.manifest.get("undirected", [])  # format 1 has none
         self.fingerprint: str = self.manifest["fingerprint"]
         self._footers: dict[str, pq.FileMetaData] = {}
         self._cells: dict[str, list[Cell]] = {}
@@ -104,6 +107,14 @@ class Dataset:
         """The relations' names (with edge counts and types), in id order."""
         with self._parquet("relations.parquet") as file:
             return file.read()
+
+    def table(self, name: str) -> Iterator[pa.Table]:
+        """The pieces of an optional file, such as FALSE_TRIPLES; none if there is no such file."""
+        for group in range(
+            self._footer(name).num_row_groups if name in self.manifest["files"] else 0
+        ):
+            with self._parquet(name) as file:
+                yield file.read_row_group(group)
 
     def _files(self, folder: str) -> list[str]:
         return sorted(name for name in self.manifest["files"] if name.startswith(f"{folder}/"))

@@ -19,6 +19,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from distkge.data.dataset import MANIFEST, SPLITS, Dataset, Edges
+from distkge.data.hashing import string_buffers
 from distkge.support.storage import Location, write_manifest
 
 MAX_ENTITIES = 2**31 - 2
@@ -96,6 +97,10 @@ class DatasetWriter:
         if written != self.entity_count:
             raise ValueError(f"{written} names were given for {self.entity_count} entities")
 
+    def table(self, name: str, pieces: Iterator[pa.Table]) -> None:
+        """Write a file that only evaluation reads."""
+        self._write_file(name, pieces, {"compression": "snappy"})
+
     def finish(
         self,
         relations: pa.Table,
@@ -104,6 +109,7 @@ class DatasetWriter:
         types: Sequence[str] = (),
         qualified: bool = False,
         target_relations: Sequence[int] = (),
+        undirected: Sequence[int] = (),
         options: dict[str, Any] | None = None,
         counts: dict[str, Any] | None = None,
     ) -> Dataset:
@@ -119,6 +125,7 @@ class DatasetWriter:
             "types": list(types),
             "qualified": qualified,
             "target_relations": list(target_relations),
+            "undirected": list(undirected),
             "fingerprint": hashlib.sha256(content.encode()).hexdigest(),
             "input": input,
             "options": options or {},
@@ -163,16 +170,9 @@ class DatasetWriter:
             if pa.types.is_primitive(values.type):
                 digest.update(values.to_numpy())
             else:
-                offsets, text = string_buffers(values.cast(pa.large_string()))
+                offsets, text = string_buffers(values.cast(pa.large_string()).fill_null(""))
                 digest.update(np.diff(offsets))
                 digest.update(text)
-
-
-def string_buffers(strings: pa.LargeStringArray) -> tuple[np.ndarray, np.ndarray]:
-    """The offsets (from 0) and the bytes of an array of strings."""
-    _, offsets, text = strings.buffers()
-    bounds = np.frombuffer(offsets, np.int64, len(strings) + 1, 8 * strings.offset)
-    return bounds - bounds[0], np.frombuffer(text or b"", np.uint8)[bounds[0] : bounds[-1]]
 
 
 def _with_large_names(table: pa.Table) -> pa.Table:

@@ -18,7 +18,7 @@ def fingerprint_of(
     parts: Parts, options: ImportOptions, stop: threading.Event | None = None
 ) -> str:
     # Defaults are left out, so that a new option does not make every input look changed.
-    chosen = {k: v for k, v in options.chosen().items() if k not in ("valid", "test")}
+    chosen = {k: v for k, v in options.chosen().items() if k not in ("valid", "test", "labels")}
     with progress("Checking input", None, "B") as advance:
 
         def checksum(part: Part) -> str:

@@ -5,25 +5,31 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from distkge.data.dataset import SPLITS, Dataset, find_dataset
+from distkge.data.dataset import FALSE_TRIPLES, SPLITS, Dataset, find_dataset
 from distkge.data.destination import make_once
 from distkge.data.writer import DatasetWriter
 from distkge.importing.fingerprint import fingerprint_of, fingerprinting
+from distkge.importing.nodes import Nodes
+from distkge.importing.ogb import Candidates
 from distkge.importing.options import ImportOptions
 from distkge.importing.pipeline.naming import number
 from distkge.importing.pipeline.output import Output
+from distkge.importing.pipeline.plausibility import check_reading
 from distkge.importing.pipeline.spill import Workspace
 from distkge.importing.pipeline.splitting import Splitter
-from distkge.importing.readers import read
-from distkge.importing.readers.rows import is_weighted
-from distkge.importing.sources import Parts, find_parts
+from distkge.importing.readers.rows import TEXT, TRIPLE
+from distkge.importing.sources import NODES, Parts, find_parts
+from distkge.importing.stream import Stream
 from distkge.importing.tally import Tally
-from distkge.support.console import progress, say
+from distkge.support.console import say
 from distkge.support.declare import parse_size
 from distkge.support.errors import UserError
 from distkge.support.machine import free_memory
 from distkge.support.storage import Location, PathLike
+
+CANDIDATE_ROWS = 4096
 
 
 def prepare(source: Any, out: PathLike | Location, options: ImportOptions | None = None) -> Dataset:
@@ -80,39 +86,52 @@ def _import(
     folder: Location,
     fingerprint: Callable[[], str],
 ) -> Dataset:
-    tally = Tally()
-    graph = number(_triples(parts, options, tally), space)
+    tally, tables = Tally(), parts.get(NODES)
+    stream = Stream(parts, options, tally, Nodes(tables, options) if tables else None)  # type: ignore[arg-type]
+    graph = number(stream.batches(), space)
+    if tally.first:
+        is_typed = bool(options.entity_types) or stream.is_qualified
+        check_reading(graph, tally.first, tally.is_assumed, is_typed)
     splits = Splitter(graph, options, to_fill).run(space, tally)
     output = Output(graph, splits, space)
-    writer = DatasetWriter(folder, output.entity_count, is_weighted(options))
+    writer = DatasetWriter(folder, output.entity_count, stream.is_weighted)
     for split, cells in output.cells():
         writer.edges(split, cells)
-    writer.entities(output.entities())
+    for split, candidates in stream.candidates.items():
+        writer.table(f"candidates/{split}.parquet", _in_ids(candidates, output))
+    if stream.false:
+        writer.table(FALSE_TRIPLES, iter(map(pa.table, stream.false)))
+    writer.entities(output.entities(stream.nodes))
     dataset = writer.finish(
         output.relations(),
         input=fingerprint(),
         types=output.types,
-        qualified=options.type_columns is not None,
-        target_relations=output.target_relations(),
+        qualified=stream.is_qualified,
+        target_relations=output.relations_among(splits.targets),
+        undirected=output.relations_among(splits.undirected),
         options=options.chosen(),
-        counts=tally.counts(int(splits.sizes.sum())),
+        counts=tally.counts(int(splits.sizes.sum()) - tally.mirrors),
     )
     tally.report(dataset.sizes, graph.relations)
     say(f"Prepared {folder}: " + ", ".join(f"{n:,} {key}" for key, n in dataset.info().items()))
     return dataset
 
 
-def _triples(parts: Parts, options: ImportOptions, tally: Tally) -> Iterator[pa.RecordBatch]:
-    with progress("Reading", None, "triples") as advance:
-        for index, split in enumerate(SPLITS):
-            found = 0
-            for part in parts.get(split, []):
-                for batch in read(part, options, tally):
-                    found += len(batch)
-                    advance(len(batch))
-                    yield batch.append_column("split", pa.array(np.full(len(batch), index, "i1")))
-            if split in parts and not found:
-                first, more = parts[split][0].name, len(parts[split]) - 1
-                where = f"{first} and {more} more files have" if more else f"{first} has"
-                cause = tally.equation(0) if tally.read and not index else "it is empty"
-                raise UserError(f"{where} no edges for the {split} split: {cause}")
+def _in_ids(candidates: Candidates, output: Output) -> Iterator[pa.Table]:
+    """Triples with their given candidates, less any that name what the import dropped."""
+    ids = output.ids_of(candidates.names)
+    relations = pc.index_in(
+        candidates.relations, output.relations()["name"].combine_chunks().cast(TEXT)
+    )
+    for start in range(0, len(relations), CANDIDATE_ROWS):
+        found = {k: ids[v[start : start + CANDIDATE_ROWS]] for k, v in candidates.sides.items()}
+        found["relation"] = relations[start : start + CANDIDATE_ROWS].fill_null(-1).to_numpy()
+        kept = np.min([found[role] for role in TRIPLE], 0) >= 0
+        yield pa.table(
+            {
+                name: x[kept]
+                if x.ndim == 1
+                else pa.FixedSizeListArray.from_arrays(x[kept].ravel(), x.shape[1])
+                for name, x in found.items()
+            }
+        )

@@ -4,13 +4,17 @@ import glob
 import os
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
+from urllib.parse import unquote
 
 from distkge.data.dataset import SPLITS
 from distkge.importing.downloads import BENCHMARKS, download, unpack_benchmark
+from distkge.importing.nodes import NODE_FILE, is_node_table
+from distkge.importing.ogb import is_ogb, ogb_parts
 from distkge.importing.options import ImportOptions
+from distkge.importing.readers.columns import known_roles
 from distkge.importing.readers.files import File
 from distkge.importing.readers.openke import OpenKEFile
 from distkge.importing.readers.rows import Part
@@ -21,6 +25,8 @@ from distkge.support.errors import UserError
 from distkge.support.storage import MARKER, Location
 
 Parts = dict[str, list[Part]]
+NODES = "nodes"  # among the parts, beside the splits
+FEW_FILES = 32
 SPLIT_WORDS = {"training": "train", "dev": "valid", "val": "valid", "validation": "valid"}
 SPLIT_WORDS |= {"testing": "test"} | {split: split for split in SPLITS}
 WORD = f"({'|'.join(SPLIT_WORDS)})"
@@ -29,7 +35,9 @@ SPLIT_NAME = re.compile(rf"(?:.*[-_.= ])?{WORD}(?:[-_]?\d+(?:-of-\d+)?)?(?:\..*)
 # Failing those, train_data.csv or trainset.txt. Beside train.txt, test_negatives.txt is no split.
 LOOSE_SPLIT_NAME = re.compile(rf"(?:.*[-_.= ])?{WORD}(?:set|data|triples)?(?:[-_. ].*)?")
 HIDDEN = re.compile(r"[._].*|.*\.crc|thumbs\.db|desktop\.ini")  # the markers of other tools
-PAPERWORK = re.compile(r".*\.md|(.*[-_/])?(readme|licen[cs]e)(\.txt)?")
+PAPERWORK = re.compile(
+    r".*\.md|(.*[-_/])?(readme|licen[cs]e)(\.txt)?|(.*/)?(dataset_dict|dataset_info|state)\.json"
+)
 NOT_TRIPLES = re.compile(r"\.(py|sh|ipynb|log|ya?ml|toml|pickle|pkl|npy|pt)")  # such as train.py
 
 
@@ -37,19 +45,31 @@ NOT_TRIPLES = re.compile(r"\.(py|sh|ipynb|log|ya?ml|toml|pickle|pkl|npy|pt)")  #
 def find_parts(source: Any, options: ImportOptions) -> Iterator[Parts]:
     """The parts of train, and of the other splits that are given. Downloads last until the exit."""
     with tempfile.TemporaryDirectory(prefix="distkge-") as scratch:
-        parts = _of_source(source, scratch)
+        parts = _of_source(source, options, scratch)
         for split in ("valid", "test"):
             if (given := getattr(options, split)) is not None:
-                files = list(_data(_files(os.fspath(given), scratch)).values())
-                # A file that a folder or glob took in belongs only to the split that names it.
-                parts = {key: [part for part in parts[key] if part not in files] for key in parts}
-                parts[split] = list(files)
+                is_path = isinstance(given, str)
+                files = (
+                    [*_data(_files(given, scratch)).values()] if is_path else [InMemory.of(given)]
+                )  # type: ignore[list-item]
+                _give(parts, split, files)
+        if options.labels:
+            _give(parts, NODES, [*_data(_files(options.labels, scratch)).values()])
         if not parts.get("train"):
             raise UserError(f"{source} has no train triples, only valid or test")
         yield parts
 
 
-def _of_source(source: Any, scratch: str) -> Parts:
+def _give(parts: Parts, role: str, files: Sequence[Part]) -> None:
+    """A file that a folder or glob took in has only the role that an option gives it."""
+    for key in list(parts):
+        parts[key] = [part for part in parts[key] if part not in files]
+        if not parts[key]:
+            del parts[key]
+    parts[role] = list(files)
+
+
+def _of_source(source: Any, options: ImportOptions, scratch: str) -> Parts:
     if isinstance(source, Location):
         source = str(source)
     if not isinstance(source, str | os.PathLike):
@@ -66,7 +86,17 @@ def _of_source(source: Any, scratch: str) -> Parts:
     files = _files(path, scratch)
     if "train2id.txt" in files:
         return OpenKEFile.splits(files)
-    return _by_split(_data(files))
+    if is_ogb(files):
+        return {split: [part] for split, part in ogb_parts(files).items()}
+    files = _data(files)
+    # Parts of one table are alike, so many of them are not each looked into.
+    suspects = [x for x in files if len(files) <= FEW_FILES or NODE_FILE.fullmatch(x.lower())]
+    nodes = [x for x in suspects if len(files) > 1 and is_node_table(x, files[x], options)]
+    if not 0 < len(nodes) < len(files):
+        return _by_split(files)
+    say(f"Read as entities, and not as edges: {', '.join(nodes[:5])}")
+    tables: list[Part] = [files.pop(name) for name in nodes]
+    return _by_split(files) | {NODES: tables}
 
 
 def _files(path: str, scratch: str) -> dict[str, File]:
@@ -97,7 +127,7 @@ def _files(path: str, scratch: str) -> dict[str, File]:
     # What distkge wrote inside the folder is not input.
     ours = tuple(name.removesuffix(MARKER) for name in named if name.endswith(f"/{MARKER}"))
     files = {
-        name: File(file, str(file))
+        name: _in_folders(name, file)
         for name, file in sorted(named.items())
         if not name.startswith(ours)
         and not any(HIDDEN.fullmatch(step.lower()) for step in name.split("/"))
@@ -105,6 +135,14 @@ def _files(path: str, scratch: str) -> dict[str, File]:
     if all(PAPERWORK.fullmatch(name.lower()) for name in files):
         raise UserError(f"{path} has no files of triples")
     return files
+
+
+def _in_folders(name: str, place: Location) -> File:
+    """With the columns that its KEY=VALUE/ folders stand for, as Spark and Hive write them."""
+    keys = [(key, unquote(value)) for key, value in re.findall(r"([^/=]+)=([^/]*)(?=/)", name)]
+    at = known_roles([key for key, _ in keys]).get("relation")
+    is_split = at is not None and keys[at][1].lower() in SPLIT_WORDS
+    return File(place, str(place), tuple(keys), None if at is None or is_split else keys[at][1])
 
 
 def _walk(place: Location) -> list[Location]:
@@ -142,10 +180,10 @@ def _by_split(files: dict[str, File]) -> Parts:
 def _named_splits(files: dict[str, File], pattern: re.Pattern) -> tuple[Parts, list[str]]:
     """The files whose path names a split, and the names of the others."""
     parts: Parts = {}
-    others = []
+    others, only_arrays = [], all(file.suffix == ".npy" for file in files.values())
     for name, file in files.items():
         words = [found[1] for step in name.lower().split("/") if (found := pattern.fullmatch(step))]
-        if words and not NOT_TRIPLES.fullmatch(file.suffix):
+        if words and (only_arrays or not NOT_TRIPLES.fullmatch(file.suffix)):
             parts.setdefault(SPLIT_WORDS[words[-1]], []).append(file)
         else:
             others.append(name)

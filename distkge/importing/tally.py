@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
+from distkge.importing.doubts import Columns, shown
 from distkge.support.console import say
 
 MAX_NOTES = 8
@@ -19,6 +20,10 @@ class Tally:
     examples: list[tuple[str, ...]] = field(default_factory=list)
     headers: dict[str, list[str]] = field(default_factory=dict)  # the last, by delimiter
     is_graph: bool = True  # and not queries, whose columns may repeat in any way
+    first: Columns | None = None  # the first table that was read
+    is_assumed: bool = False  # whether its roles were taken from their positions
+    has_truth: bool = False  # whether any table marks triples as true or false
+    mirrors: int = 0  # added for undirected relations
     _notes: set[str] = field(default_factory=set)
 
     def skip(self, reason: str, rows: int = 1) -> None:
@@ -44,6 +49,7 @@ class Tally:
             "dropped": dict(sorted(self.dropped.items())),
             "unseen": self.unseen,
             "overlap": self.overlap,
+            "mirrors": self.mirrors,
         }
 
     def equation(self, kept: int) -> str:
@@ -54,7 +60,9 @@ class Tally:
         say("First triples, as (head, relation, tail):")
         for example in self.examples:
             say("  (" + ", ".join(map(shown, example)) + ")")
-        say(self.equation(sum(sizes.values())))
+        say(self.equation(sum(sizes.values()) - self.mirrors))
+        if self.mirrors:
+            say(f"{self.mirrors:,} mirrors are added, for the undirected relations.")
         if self.overlap:
             say(
                 f"Warning: {self.overlap:,} valid or test triples are also in an earlier split, "
@@ -72,8 +80,3 @@ class Tally:
                 self.note(f"Warning: {shown(other)} and {shown(name)} are kept as two relations.")
         if not sizes["valid"] and not sizes["test"]:
             say("Nothing is held out: training uses every triple, and there will be no scores.")
-
-
-def shown(text: str) -> str:
-    """A user's text, made short and safe for a one-line message."""
-    return repr(text if len(text) <= 60 else text[:57] + "...")

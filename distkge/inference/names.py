@@ -7,12 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from distkge.data.dataset import Dataset
+from distkge.data.dataset import QUALIFIER, Dataset
 from distkge.support.declare import suggestion
 from distkge.support.errors import UserError
 
 TEXT = pa.large_string()
-QUALIFIER = "::"  # between type and name, where names are unique only within a type
 MOST_CLOSE = 20_000  # names that are compared with an unknown one
 
 

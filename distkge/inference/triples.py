@@ -1,33 +1,41 @@
 """Reads triples to score or rank: in any input format, in their order, with repeats kept."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from distkge.data.dataset import QUALIFIER, SPLITS, Dataset
 from distkge.importing.options import ImportOptions
 from distkge.importing.readers import read
 from distkge.importing.readers.rows import TEXT, TRIPLE, TYPE_MARK
 from distkge.importing.readers.tables import InMemory
 from distkge.importing.sources import find_parts
 from distkge.importing.tally import Tally
-from distkge.inference.names import QUALIFIER, Names
+from distkge.inference.names import Names
 from distkge.support.errors import UserError
 
 
-def read_triples(source: Any, options: ImportOptions) -> list[pa.Array]:
-    """The names of the heads, the relations and the tails."""
-    tally = Tally(is_graph=False)
+def read_triples(source: Any, options: ImportOptions, dataset: Dataset) -> list[pa.Array]:
+    """The names of the heads, the relations and the tails. Pairs are read as the graph's were."""
+    tally, relations = Tally(is_graph=False), dataset.relation_rows["name"]
+    options = replace(options, relation=relations[0].as_py() if len(relations) == 1 else None)
+    if not options.type_columns:
+        given = dataset.manifest.get("options", {}).get("entity_types")
+        options = replace(options, entity_types=given if dataset.manifest["qualified"] else "same")
     with find_parts(source, options) as splits:
-        parts = [part for parts in splits.values() for part in parts]
-        batches = [batch.select(TRIPLE) for part in parts for batch in read(part, options, tally)]
+        parts = [part for split in SPLITS for part in splits.get(split, [])]
+        batches = [batch for part in parts for batch in read(part, options, tally)]
+    is_typed = any("head_type" in batch.schema.names for batch in batches)
+    batches = [batch.select(TRIPLE) for batch in batches]
     if not batches:
         if isinstance(parts[0], InMemory):
             return [pa.array([], TEXT)] * len(TRIPLE)
         raise UserError(f"{parts[0].name} has no triples")
     names = [column.combine_chunks() for column in pa.Table.from_batches(batches).columns]
-    for side in (0, 2) if options.type_columns else ():
+    for side in (0, 2) if is_typed else ():
         names[side] = pc.replace_substring(names[side], TYPE_MARK, QUALIFIER, max_replacements=1)
     return names
 

@@ -24,9 +24,21 @@ def option(
     least: float | None = None,
     above: float | None = None,
     most: float | None = None,
+    bare: str = "",
+    word: str = "",
 ) -> Any:
-    """A field of type bool, int, float, str or tuple[str, ...] (a flag that may be repeated)."""
-    limits = {"choices": choices, "least": least, "above": above, "most": most}
+    """A field of type bool, int, float, str or tuple[str, ...] (a flag that may be repeated).
+
+    `bare` is the value of a flag that is given none, and `word` stands for the value in --help.
+    """
+    limits = {
+        "bare": bare,
+        "word": word,
+        "choices": choices,
+        "least": least,
+        "above": above,
+        "most": most,
+    }
     return dataclasses.field(default=default, metadata={"help": text, **limits})
 
 
@@ -65,6 +77,8 @@ def build(options: type[T], values: Mapping[str, Any]) -> T:
 
 def _check(field: dataclasses.Field, value: Any) -> Any:
     allowed, name, limits = kinds(field), flag(field.name), field.metadata
+    if field.metadata["bare"] and isinstance(value, bool):
+        value = [field.metadata["bare"]] * value
     if tuple in allowed and isinstance(value, str | list):
         value = (value,) if isinstance(value, str) else tuple(value)
     if isinstance(value, os.PathLike):

@@ -78,7 +78,7 @@ def _stored_kind(request: Request) -> type[Model]:
 def _check_agreement(request: Request, group: Group) -> None:
     with group.sharing_errors():
         dataset = find_dataset(request.data)
-    shared = {**request.given, **asdict(request.job), **asdict(request.importing)}
+    shared = {**request.given, **asdict(request.job), **request.importing.chosen()}
     mine = {flag(name): value for name, value in shared.items() if name not in LOCAL_OPTIONS}
     mine["--model"] = request.kind and model_name(request.kind)
     # Raw input need only exist on rank 0, so it is compared by name.

@@ -19,9 +19,10 @@ from imported import random_triples, rows, table, tsv
 
 from distkge.data import writer
 from distkge.data.dataset import Dataset
+from distkge.data.hashing import hash_names
 from distkge.importing.options import ImportOptions
 from distkge.importing.pipeline import naming
-from distkge.importing.pipeline.arrays import hash_names, sort_order
+from distkge.importing.pipeline.arrays import sort_order
 from distkge.importing.pipeline.dealing import deal
 from distkge.importing.prepare import input_fingerprint, prepare
 from distkge.importing.readers import files

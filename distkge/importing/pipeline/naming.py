@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from distkge.data.hashing import hash_names, mix
 from distkge.data.writer import MAX_ENTITIES, MAX_RELATIONS
-from distkge.importing.pipeline.arrays import columns_of, hash_names, mix
+from distkge.importing.pipeline.arrays import columns_of
 from distkge.importing.pipeline.spill import HASH_BINS, Spill, Workspace, hash_bins
 from distkge.importing.readers.rows import mask
 from distkge.support.errors import UserError

@@ -2,13 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from distkge.data.dataset import SPLITS, Edges
+from distkge.data.hashing import NameIndex
 from distkge.data.writer import Grid
+from distkge.importing.nodes import Nodes
 from distkge.importing.pipeline.arrays import bin_order, columns_of, sort_order
 from distkge.importing.pipeline.dealing import deal
 from distkge.importing.pipeline.naming import Graph
@@ -52,7 +55,7 @@ class Output:
             groups = self.space.drain(f"Writing {name}", _sorted_cells, spill)
             yield name, (cell for group in groups for cell in group)
 
-    def entities(self) -> Iterator[pa.Table]:
+    def entities(self, nodes: Nodes | None) -> Iterator[pa.Table]:
         by_id = self.space.spill(HASH_BINS)
 
         def scatter(run: int) -> None:
@@ -65,28 +68,40 @@ class Output:
 
         def in_order(batch: pa.RecordBatch) -> pa.Table:
             table = pa.table(batch.drop_columns("id").take(np.argsort(batch["id"].to_numpy())))
-            if not self.types:
-                return table
-            parts = pc.split_pattern(table["name"], TYPE_MARK, max_splits=1)
-            kinds, names = pc.list_element(parts, 0), pc.list_element(parts, 1)
-            return pa.table({"name": names, "degree": table["degree"], "type": kinds})
+            found = {"name": table["name"].combine_chunks(), "degree": table["degree"]}
+            if self.types:
+                parts = pc.split_pattern(found["name"], TYPE_MARK, max_splits=1)
+                found |= {"name": pc.list_element(parts, 1), "type": pc.list_element(parts, 0)}
+            if nodes and nodes.has_labels:
+                found["label"] = nodes.labels(found["name"])
+            return pa.table(found)
 
         list(self.space.sweep("Placing names", scatter, range(len(self.graph.names.runs))))
         self.graph.names.close()
         return self.space.drain("Writing names", in_order, by_id)
 
+    def ids_of(self, names: pa.Array) -> np.ndarray:
+        """The final ids of some names, as the readers gave them, or -1. Before `entities`."""
+        index, found = NameIndex(names), np.full(len(names), -1, np.int32)
+        for batch in map(self.graph.names.run, range(len(self.graph.names.runs))):
+            places = index.find(batch["name"])
+            found[places[places >= 0]] = self.entity_ids[batch["id"].to_numpy()[places >= 0]]
+        return found
+
     def relations(self) -> pa.Table:
         columns = {"name": self.graph.relations, "edges": self.splits.relation_edges}
+        both_ways = set(compress(self.graph.relations, self.splits.undirected))
+        either = {x for pairs in self.graph.side_types.values() for x in pairs if x[0] in both_ways}
         for side, pairs in self.graph.side_types.items():
             seen = defaultdict(list)
-            for relation, kind in sorted(pairs):
+            for relation, kind in sorted(pairs | either):
                 seen[relation].append(kind)
             if seen:
                 columns[f"{side}s"] = [seen[relation] for relation in self.graph.relations]
         return pa.table(columns).filter(self.splits.relation_used)
 
-    def target_relations(self) -> list[int]:
-        return self.relation_ids[self.splits.targets & self.splits.relation_used].tolist()
+    def relations_among(self, marked: np.ndarray) -> list[int]:
+        return self.relation_ids[marked & self.splits.relation_used].tolist()
 
 
 def _sorted_cells(batch: pa.RecordBatch) -> list[Edges]:

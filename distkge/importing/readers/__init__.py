@@ -1,6 +1,7 @@
 """Readers of each input format. They yield `TextRows`, which `rows.checked` turns into triples."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -11,7 +12,7 @@ from distkge.importing.readers.jsonl import read_jsonl
 from distkge.importing.readers.openke import read_openke
 from distkge.importing.readers.rdf import read_rdf
 from distkge.importing.readers.rows import Part, TextRows, checked
-from distkge.importing.readers.tables import InMemory, read_in_memory, read_parquet
+from distkge.importing.readers.tables import InMemory, read_arrow, read_in_memory, read_npy
 from distkge.importing.tally import Tally
 from distkge.support.errors import UserError
 
@@ -19,22 +20,26 @@ READERS: dict[str, Callable[..., Iterator[TextRows]]] = {
     "text": read_delimited,
     "sif": read_sif,
     "jsonl": read_jsonl,
-    "parquet": read_parquet,
+    "parquet": read_arrow,
+    "arrow": read_arrow,
+    "npy": read_npy,
     "ntriples": read_rdf,
     "nquads": read_rdf,
     "turtle": read_rdf,
 }
-WITH_COLUMNS = (read_delimited, read_jsonl, read_parquet, read_in_memory)
+WITH_COLUMNS = (read_delimited, read_jsonl, read_arrow, read_npy, read_in_memory)
 
 
 def read(part: Part, options: ImportOptions, tally: Tally) -> Iterator[pa.RecordBatch]:
-    """The triples of one part, in batches: head, relation, tail, [types], [weight]."""
+    """The triples of one part, in batches: head, relation, tail, [types], [weight], [false]."""
     with reporting(part.name):
         reader = _reader_of(part, options)
         if reader not in WITH_COLUMNS and (
             options.columns or options.type_columns or options.weight_column
         ):
             raise UserError(f"{part.name} has no columns to choose; leave out the column options")
+        if isinstance(part, File) and part.relation and reader in (read_delimited, read_jsonl):
+            options = replace(options, relation=part.relation)
         for rows in reader(part, options, tally):
             if len(batch := checked(rows, part.name, options, tally)):
                 yield batch

@@ -3,19 +3,20 @@
 import re
 from collections.abc import Sequence
 
+from distkge.importing.doubts import Columns, shown
 from distkge.importing.options import ImportOptions
-from distkge.importing.readers.rows import TRIPLE
-from distkge.importing.tally import shown
+from distkge.importing.readers.rows import FALSE, TRIPLE, TRUE
+from distkge.importing.tally import Tally
 from distkge.support.errors import UserError
 
 # The best name for each role comes first: beside `subject`, `source` is where a fact came from.
 KNOWN = {
     "head": "head subject subj sub h s entity1 e1 node1 start src from source lhs",
-    "relation": "relation predicate pred relationship rel relationtype relationshiptype edgetype "
+    "relation": "predicate relation pred relationship rel relationtype relationshiptype edgetype "
     "r p property interaction metaedge edgelabel type kind label",
     "tail": "tail object obj t o entity2 e2 node2 end dst dest destination to target rhs",
 }
-ENDINGS = ("", "id", "name", "label", "entity", "node", "uri", "iri")
+ENDINGS = ("", "id", "name", "label", "entity", "node", "nodeid", "uri", "iri")
 SPELLINGS = {
     role: [word + ending for word in words.split() for ending in ENDINGS]
     for role, words in KNOWN.items()
@@ -23,28 +24,32 @@ SPELLINGS = {
 # Single letters are also the names in small examples, so they make a header only in these sets.
 LETTER_HEADERS = ({"h", "r", "t"}, {"s", "p", "o"}, {"s", "r", "o"})
 # Columns that are never taken for a role just because they are left over.
-NOT_NAMES = ("weight", "score", "confidence", "count", "id", "edgeid", "index")
-MANY_RELATIONS = 20
+IDLE = ("weight", "id", "edgeid", "index", "")
+NOT_NAMES = (*IDLE[:-1], "score", "confidence", "count", "value", "rating", "timestamp", "time")
+TRUTHS = ("truth", "istrue", "true", "label", "y")
 
 
 def plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower())
+    """Without RecBole's :token, or Neo4j's (group)."""
+    return re.sub(r":(token|float)$|(?<=_id)\(.*\)$|[\W_]", "", name.lower())
 
 
 def requested(options: ImportOptions) -> dict[str, str]:
     """The column that the options give for each role, as a name or a position."""
-    if options.type_columns and options.type_separator:
-        raise UserError("give --type-columns or --type-separator, not both")
-    wanted = {} if options.weight_column is None else {"weight": options.weight_column.strip()}
-    for flag, value, roles in [
-        ("--columns", options.columns, TRIPLE),
-        ("--type-columns", options.type_columns, ("head_type", "tail_type")),
+    if sum(map(bool, (options.type_columns, options.type_separator, options.entity_types))) > 1:
+        raise UserError("give --type-columns, --type-separator or --entity-types, not both")
+    single = {"weight": options.weight_column, "truth": options.truth_column}
+    wanted = {role: x.strip() for role, x in single.items() if x not in (None, "none")}  # type: ignore[union-attr]
+    for flag, value, forms in [
+        ("--columns", options.columns, (TRIPLE, TRIPLE[::2])),
+        ("--type-columns", options.type_columns, (("head_type", "tail_type"),)),
     ]:
         if value is not None:
             names = [name.strip() for name in value.split(",")]
-            if len(names) != len(roles) or not all(names):
-                raise UserError(f"{flag} takes {','.join(roles).upper()}, not {value!r}")
-            wanted |= dict(zip(roles, names, strict=True))
+            if not all(names) or not (roles := [x for x in forms if len(x) == len(names)]):
+                listed = " or ".join(",".join(form).upper() for form in forms)
+                raise UserError(f"{flag} takes {listed}, not {value!r}")
+            wanted |= dict(zip(roles[0], names, strict=True))
     return wanted
 
 
@@ -73,55 +78,93 @@ def known_roles(names: Sequence[str], taken: Sequence[int] = ()) -> dict[str, in
     return roles
 
 
-def assign(
-    file: str,
-    names: Sequence[str],
-    options: ImportOptions,
-    *,
-    named: bool = True,
-    filled: Sequence[int] | None = None,
-) -> tuple[dict[str, int], bool]:
-    """The index of each role's column, and whether their order is only assumed.
-
-    `names` is the first row if the columns are not `named`. `filled` lists those that hold data.
-    """
+def assign(table: Columns, options: ImportOptions, tally: Tally) -> dict[str, int]:
+    """The index of each role's column. A list of pairs has no relation."""
+    file, names, roles = table.file, table.names, table.roles
     listing = ", ".join(f"{at}: {shown(name)}" for at, name in enumerate(names[:20], 1))
-    roles = {}
     for role, column in requested(options).items():
-        at = int(column) - 1 if is_position(column) else find(column, names) if named else None
-        if at is None or not 0 <= at < len(names):
+        at = int(column) - 1 if is_position(column) else find(column, names) if table.named else -1
+        if at is not None and 0 <= at < len(names):
+            roles[role] = at
+        elif role != "truth":  # train often has only true triples, and no such column
             raise UserError(f"{file} has no column {column!r}; its columns are {listing}")
-        roles[role] = at
-    assumed = False
-    if "head" not in roles:
-        taken = list(roles.values())
-        known = known_roles(names, taken) if named else {}
-        rest = range(len(names)) if filled is None else filled
-        rest = [at for at in rest if at not in taken and at not in known.values()]
-        missing = [role for role in TRIPLE if role not in known]
-        unfit = named and any(plain(names[at]) in NOT_NAMES for at in rest)
-        if missing and (len(rest) != len(missing) or unfit):
-            raise UserError(
-                f"{file}: cannot tell the head, relation and tail among its columns ({listing}); "
-                "give their names or positions, as in --columns HEAD,RELATION,TAIL"
-            )
-        roles |= known | dict(zip(missing, rest, strict=False))
-        assumed = len(missing) > 1
-    if len({roles[role] for role in TRIPLE}) < len(TRIPLE):
-        raise UserError("--columns takes three different columns")
+    words = {plain(name): at for at, name in enumerate(names) if table.named}
+    if not options.truth_column:
+        roles |= _truth(table, words)
+    is_assumed = "head" not in roles and _guess(table, words, listing)
+    if len({roles[x] for x in TRIPLE if x in roles}) < len(roles.keys() & TRIPLE):
+        raise UserError("--columns takes three different columns, or two")
+    if "relation" in roles and options.relation and tally.is_graph:
+        ends, others = (roles["head"], roles["tail"]), [roles["relation"]]
+        readings = {k: v for k, v in table.readings(ends, others).items() if "relation" not in k}
+        raise table.ask("--relation is for a list of pairs, and this has three columns", readings)
     for role, at in roles.items():
-        if named and role in TRIPLE and not options.columns and names.count(names[at]) > 1:
+        if table.named and role in TRIPLE and not options.columns and names.count(names[at]) > 1:
             raise UserError(f"{file} has two columns {shown(names[at])}; give --columns positions")
-    return roles, assumed
+    if not (options.type_columns or options.type_separator or options.entity_types):
+        roles |= _types(table, words)
+    if not tally.first:
+        tally.first, tally.is_assumed = table, is_assumed
+    tally.has_truth |= "truth" in roles
+    return roles
 
 
-def check_order(file: str, roles: dict[str, int], relations: list, tails: list) -> None:
-    """Refuse an assumed order if the relations look like entities, and the tails like relations."""
-    many, few = len(set(relations)), len(set(tails))
-    if many >= max(MANY_RELATIONS, 10 * few, len(relations) / 4):
-        head, middle, last = (roles[role] + 1 for role in TRIPLE)
-        raise UserError(
-            f"{file}: in {len(relations):,} rows, column {middle} has {many:,} distinct values and "
-            f"column {last} has {few}. Is the order head, tail, relation? If so give --columns "
-            f"{head},{last},{middle}; if not, --columns {head},{middle},{last}"
-        )
+def _guess(table: Columns, words: dict[str, int], listing: str) -> bool:
+    """Add the triple's roles, by name or else by position. Returns whether that was their order."""
+    roles, names = table.roles, table.names
+    known = known_roles(names, [*roles.values()]) if table.named else {}
+    roles |= known
+    taken = [*roles.values(), *_types(table, words).values()]
+    rest = [at for at in table.filled if at not in taken]
+    free = [at for at in rest if not table.named or plain(names[at]) not in NOT_NAMES]
+    missing = [role for role in TRIPLE if role not in known]
+    ends = [role for role in missing if role != "relation"]
+    if not missing or len(rest) == len(free) == len(missing):
+        roles |= dict(zip(missing, free, strict=False))
+        if missing != ["relation"] or not _is_measure(table, free[0]):
+            return len(missing) > 1
+    elif len(free) == len(ends) and all(plain(names[x]) in IDLE for x in rest if x not in free):
+        roles |= dict(zip(ends, free, strict=True))
+        if "weight" in words and "relation" not in roles:
+            roles.setdefault("weight", words["weight"])
+        return False
+    cause = f"cannot tell the head, relation and tail among its columns ({listing})"
+    if not ends:
+        raise table.ask(cause, table.readings((known["head"], known["tail"]), rest))
+    free = [at for at in table.filled if table.values(at) and (at in free or at in known.values())]
+    readings = table.any_order(free) if len(free) > 2 else {}
+    if len(free) == 2:
+        readings = table.readings(free, [at for at in rest if at not in free])
+    raise table.ask(
+        cause, readings | {"others": "their names or positions, as --columns HEAD,RELATION,TAIL"}
+    )
+
+
+def _is_measure(table: Columns, at: int) -> bool:
+    """Whether a column has numbers, and the graph is not one of integer ids."""
+    has_ids = all(map(table.is_integer, (at, table.roles["head"])))
+    return table.is_numeric(at) and not (has_ids and max(map(len, table.values(at))) < 8)
+
+
+def _truth(table: Columns, words: dict[str, int]) -> dict[str, int]:
+    """KGX's `negated`; a column named for the truth; or a fourth and last one, of 1 and -1."""
+    found = [("truth", words[x], TRUE + FALSE) for x in TRUTHS if x in words and len(words) > 2]
+    found += [("truth", 3, ("1", "+1", "-1"))] * (
+        len(table.names) == 4 and plain(table.names[3]) not in NOT_NAMES
+    )
+    found += [("negated", words["negated"], TRUE + FALSE)] if "negated" in words else []
+    for role, at, marks in found:
+        values = {value.lower() for value in table.values(at)}
+        if (values or role == "negated") and values <= {*marks} and at not in table.roles.values():
+            return {role: at}
+    return {}
+
+
+def _types(table: Columns, words: dict[str, int]) -> dict[str, int]:
+    """Columns that are named as the head's and the tail's are, with `type`."""
+    found = {}
+    for side in {"head", "tail"} & table.roles.keys():
+        stem = re.sub("(id|name|index|idx)$", "", plain(table.names[table.roles[side]]))
+        if f"{stem}type" in words:
+            found[f"{side}_type"] = words[f"{stem}type"]
+    return found if len(found) == 2 else {}

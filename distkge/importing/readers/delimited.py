@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from distkge.data.keys import expand
 from distkge.importing.options import ImportOptions
+from distkge.importing.readers.columns import known_roles
 from distkge.importing.readers.fields import Dialect, Fields, split
 from distkge.importing.readers.files import File, TextBlock
 from distkge.importing.readers.layout import TextLayout, dialect_of, layout_of
@@ -24,21 +25,58 @@ def read_delimited(file: File, options: ImportOptions, tally: Tally) -> Iterator
         rows = _not_blank(fields, tally)
         if fields.unquoted:
             tally.note("Quotes around fields are removed; --quotes no keeps them in the names.")
-        if layout is None and len(rows):
-            sample = [fields.row(row) for row in rows[:SAMPLE_ROWS]]
-            layout = layout_of(file.name, sample, dialect, options, tally)
-            tally.skip("header or title", layout.start)
-            rows = rows[layout.start :]
+        marked, remarks = _remarks(fields, rows)
+        if layout is None and len(first := _sample_rows(fields, rows, remarks)):
+            layout = layout_of(file.name, [*map(fields.row, first)], dialect, options, tally)
+            kept = rows > first[layout.start - 1] if layout.start else rows >= 0
+            tally.skip("header or title", np.count_nonzero(~kept))
+            rows, marked, remarks = rows[kept], marked[kept], remarks[kept]
+        if fields.remarks:  # a name may start with #, and between tabs with anything
+            is_free = layout and "relation" in layout.roles and dialect.delimiter == "\t"
+            misfits = marked & (fields.widths[rows] != layout.width if layout else True)
+            comments = misfits | (remarks & (not is_free))
+            tally.skip("comments", comments.sum())
+            rows = rows[~comments]
         if layout is not None:
             yield _table_rows(fields, _not_header(fields, rows, layout, tally), layout, dialect)
+
+
+def _remarks(fields: Fields, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that start with # or %, and those of them that go on as a comment would."""
+    if not fields.remarks:
+        return np.zeros(len(rows), bool), np.zeros(len(rows), bool)
+    first = fields.column(0, rows)
+    return mask(pc.match_substring_regex(first, "^[#%]")), mask(
+        pc.match_substring_regex(first, r"^[#%](\s|#|%|$)")
+    )
+
+
+def _sample_rows(fields: Fields, rows: np.ndarray, remarks: np.ndarray) -> np.ndarray:
+    """The first that are no comments. One that names the columns is a header."""
+    kept = ~remarks
+    for at in np.flatnonzero(remarks)[:SAMPLE_ROWS]:
+        kept[at] = len((row := fields.row(rows[at]))[0]) > 1 and len(known_roles(row)) > 1
+    return rows[kept][:SAMPLE_ROWS]
 
 
 def read_sif(file: File, options: ImportOptions, tally: Tally) -> Iterator[TextRows]:
     """A line is a node, a relation and any number of targets. With tabs, names may have spaces."""
     lines, blocks = _peek(file, options, tally)
     delimiter = "\t" if any("\t" in line.strip() for line in lines) else " "
+    is_first = True
     for fields in split(file.name, blocks, Dialect(delimiter, quotes="no")):
         rows = _not_blank(fields, tally)
+        if (
+            len(rows)
+            and is_first
+            and (
+                options.header == "yes"
+                or (options.header == "auto" and len(known_roles(fields.row(rows[0]))) == 3)
+            )
+        ):
+            tally.skip("header or title")
+            rows = rows[1:]
+        is_first = False
         alone = fields.filled(1)[rows] == 0
         tally.skip("nodes with no edge", alone.sum())
         # A row for each target, or one with an empty tail for a line that has none.

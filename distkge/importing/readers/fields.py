@@ -33,6 +33,7 @@ class Fields:
     bounds: np.ndarray  # row i is values[bounds[i]:bounds[i + 1]]
     lines: np.ndarray  # where each row starts
     unquoted: bool = False  # whether quotes were taken off by a guess
+    remarks: bool = False  # whether a line starts as a comment does
 
     @cached_property
     def widths(self) -> np.ndarray:
@@ -58,16 +59,22 @@ class Fields:
 
     def without_empty(self) -> "Fields":
         values = self.values.filter(np.diff(self._filled_before) > 0)
-        return Fields(values, self._filled_before[self.bounds], self.lines, self.unquoted)
+        return Fields(values, self._filled_before[self.bounds], self.lines)
 
 
 def split(file: str, blocks: Iterator[TextBlock], dialect: Dialect) -> Iterator[Fields]:
     csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE_CHARACTERS))
+    if len(mark := dialect.delimiter.encode()) > 1:
+        blocks = (TextBlock(x.data.replace(mark, b"\x1f"), x.first) for x in blocks)
+        dialect = replace(dialect, delimiter="\x1f")
     for block in blocks:
         if dialect.quotes == "no" or b'"' not in block.data:
             fields = _split_lines(block, dialect.delimiter)
         else:
             quoted = _quoted_lines(block, dialect)
+            if dialect.quotes == "yes" and not quoted.all() and b'\\"' in block.data:
+                block = _unescaped(block, quoted, dialect)
+                quoted = _quoted_lines(block, dialect)
             if dialect.quotes == "auto":
                 fields = _split_lines(block, dialect.delimiter, quoted)
                 fields = replace(fields, unquoted=bool(quoted.any()))
@@ -75,7 +82,20 @@ def split(file: str, blocks: Iterator[TextBlock], dialect: Dialect) -> Iterator[
                 fields = _split_lines(block, dialect.delimiter, quoted)
             else:
                 fields = _split_irregular(file, block, blocks, dialect.delimiter)
-        yield fields.without_empty() if dialect.delimiter == " " else fields
+        kept = fields.without_empty() if dialect.delimiter == " " else fields
+        remarks = any(
+            x in block.data and (block.data[:1] == x or b"\n" + x in block.data)
+            for x in (b"#", b"%")
+        )
+        yield replace(kept, unquoted=fields.unquoted, remarks=remarks)
+
+
+def _unescaped(block: TextBlock, regular: np.ndarray, dialect: Dialect) -> TextBlock:
+    """Spark puts a backslash before a quote. Lines that only make sense so are put as in CSV."""
+    doubled = re.sub(rb'\\(["\\])', lambda x: x[1].replace(b'"', b'""'), block.data)
+    mended = _quoted_lines(TextBlock(doubled, block.first), dialect) & ~regular
+    pairs = zip(block.data.split(b"\n"), doubled.split(b"\n"), mended.tolist(), strict=False)
+    return TextBlock(b"".join(pair[pair[2]] + b"\n" for pair in pairs), block.first)
 
 
 def _quoted_lines(block: TextBlock, dialect: Dialect) -> np.ndarray:

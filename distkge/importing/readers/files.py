@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from distkge.importing.options import ImportOptions
 from distkge.support.errors import UserError, summary
-from distkge.support.storage import Location
+from distkge.support.storage import CHAIN, Location
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd"}
 FORMATS = {
@@ -23,6 +23,9 @@ FORMATS = {
     ".json": "jsonl",
     ".parquet": "parquet",
     ".pq": "parquet",
+    **dict.fromkeys([".arrow", ".feather", ".ipc"], "arrow"),
+    ".npy": "npy",
+    ".n3": "turtle",
     ".nt": "ntriples",
     ".nq": "nquads",
     ".ttl": "turtle",
@@ -30,9 +33,25 @@ FORMATS = {
 UNREAD = {
     **dict.fromkeys([".zip", ".tar", ".tgz", ".xz", ".7z"], "an archive; unpack it first"),
     **dict.fromkeys([".xlsx", ".xls", ".ods"], "a spreadsheet; save it as CSV"),
-    **dict.fromkeys([".rdf", ".owl", ".xml", ".jsonld"], "not read; convert it to N-Triples"),
+    **dict.fromkeys(
+        [".rdf", ".owl", ".xml", ".jsonld", ".trig"], "not read; convert it to N-Triples"
+    ),
+    ".obo": "in the OBO format; convert it to Turtle, as by: robot convert -i IN.obo -o OUT.ttl",
+    **{
+        f".{name.lower()}": f"in the {name} format; convert it to CSV, as by networkx's"
+        f" to_pandas_edgelist(read_{name.lower()}(IN)).to_csv(OUT, index=False)"
+        for name in ("GraphML", "GEXF", "GML")
+    },
+    **dict.fromkeys([".pt", ".pkl", ".pickle", ".npz"], "Python's own; save it as .npy or Parquet"),
 }
-LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+# The first bytes of files whose suffix hides what they are.
+SIGNATURES = {
+    b"version https://git-lfs.github.com/spec/": "a Git LFS pointer, not data; run git lfs pull",
+    b"PK\3\4": "a zip archive or a spreadsheet; unpack it, or save it as CSV",
+    b"SQLite format": "an SQLite database; export a table as CSV",
+    b"\x89HDF": "in the HDF5 format; save it as Parquet",
+}
+BINARY = {b"PAR1\x15": "parquet", b"ARROW1\0": "arrow", b"\xff" * 4: "arrow", b"\x93NUMPY": "npy"}
 BLOCK_CHARACTERS = 1 << 20
 MAX_LINE_CHARACTERS = 1 << 24
 
@@ -62,26 +81,40 @@ class TextBlock:
 class File:
     place: Location
     name: str = field(compare=False)  # as the user knows it
+    keys: tuple[tuple[str, str], ...] = field(default=(), compare=False)  # its KEY=VALUE/ folders
+    relation: str | None = field(default=None, compare=False)  # if one of those names it
+
+    @property
+    def inner_name(self) -> str:
+        """Of the file itself, where a chained URL goes on to name its archive."""
+        return (self.name.partition("::")[0] if CHAIN.fullmatch(self.name) else self.name).lower()
 
     @property
     def compression(self) -> str | None:
-        return COMPRESSIONS.get(posixpath.splitext(self.name.lower())[1])
+        return COMPRESSIONS.get(posixpath.splitext(self.inner_name)[1])
 
     @property
     def suffix(self) -> str:
         """The last suffix but that of the compression."""
-        stem, suffix = posixpath.splitext(self.name.lower())
+        stem, suffix = posixpath.splitext(self.inner_name)
         return posixpath.splitext(stem)[1] if self.compression else suffix
 
     def format(self, options: ImportOptions) -> str:
         with self.place.open() as file:
-            if file.read(len(LFS_POINTER)) == LFS_POINTER:
-                raise UserError(f"{self.name} is a Git LFS pointer, not the data; run git lfs pull")
-        if self.suffix in UNREAD and not options.input_format:
-            raise UserError(f"{self.name} is {UNREAD[self.suffix]}")
-        return options.input_format or FORMATS.get(self.suffix, "text")
+            start = file.read(64)
+        faults = [what for mark, what in SIGNATURES.items() if start.startswith(mark)]
+        faults = (
+            [UNREAD[self.suffix]] if self.suffix in UNREAD and not options.input_format else faults
+        )
+        if start.startswith(b"\x1f\x8b") and not self.compression:
+            faults.append("compressed with gzip; end its name in .gz")
+        for fault in faults:
+            raise UserError(f"{self.name} is {fault}")
+        found = (kind for mark, kind in BINARY.items() if start.startswith(mark))
+        return options.input_format or next(found, FORMATS.get(self.suffix, "text"))
 
     def content(self) -> Iterator[bytes]:
+        yield (self.relation or "").encode()
         with reporting(self.name), self.place.open() as file:
             yield from iter(lambda: file.read(1 << 20), b"")
 

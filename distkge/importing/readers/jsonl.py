@@ -2,14 +2,18 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.json as arrow_json
 
+from distkge.importing.doubts import Columns
 from distkge.importing.options import ImportOptions
 from distkge.importing.readers import columns
-from distkge.importing.readers.files import File
-from distkge.importing.readers.rows import TextRows
+from distkge.importing.readers.files import File, TextBlock
+from distkge.importing.readers.rows import TEXT, TextRows
 from distkge.importing.tally import Tally
 from distkge.support.errors import UserError
 
@@ -22,6 +26,9 @@ def read_jsonl(file: File, options: ImportOptions, tally: Tally) -> Iterator[Tex
     keys: Keys = {}
     width = 0
     for block in file.blocks(options.encoding):
+        if rows := _all_strings(block, keys):
+            yield rows
+            continue
         numbers: list[int] = []
         records, causes = [], {}
         for number, line in enumerate(block.lines(), block.first):
@@ -31,7 +38,10 @@ def read_jsonl(file: File, options: ImportOptions, tally: Tally) -> Iterator[Tex
             try:
                 record = DECODER.decode(line)
                 if not keys:
-                    keys, width = _keys(f"{file.name}, line {number}", record, options), len(record)
+                    keys, width = (
+                        _keys(f"{file.name}, line {number}", record, options, tally),
+                        len(record),
+                    )
                 records.append(_values(record, keys, width, escapes="\\u" in line))
             except (ValueError, RecursionError) as error:
                 cause = str(error)
@@ -51,15 +61,35 @@ def read_jsonl(file: File, options: ImportOptions, tally: Tally) -> Iterator[Tex
         yield rows
 
 
-def _keys(where: str, record: Any, options: ImportOptions) -> Keys:
+def _keys(where: str, record: Any, options: ImportOptions, tally: Tally) -> Keys:
     """The key or index of each role, from the first record."""
     if isinstance(record, dict):
         # The order of keys means nothing, so none is taken by its position.
-        roles, _ = columns.assign(where, list(record), options, filled=[])
-        return {role: list(record)[at] for role, at in roles.items()}
+        table = Columns(where, list(record), [[*map(str, record.values())]], True, filled=[])
+        known = columns.known_roles(table.names)
+        table.filled = range(len(record)) if known.keys() == {"head", "tail"} else []
+        return {role: table.names[at] for role, at in columns.assign(table, options, tally).items()}
     if not isinstance(record, list) or any(isinstance(value, dict | list) for value in record):
         raise ValueError("expected one triple on each line, as an object or an array")
-    return columns.assign(where, list(map(str, record)), options, named=False)[0]
+    row = list(map(str, record))
+    return columns.assign(Columns(where, row, [row], False, range(len(row))), options, tally)
+
+
+def _all_strings(block: TextBlock, keys: Keys) -> TextRows | None:
+    """Arrow reads a block of objects whose values are all strings, many times faster."""
+    if not isinstance(keys.get("head"), str):
+        return None
+    schema = pa.schema(dict.fromkeys(keys.values(), TEXT))
+    parsing = arrow_json.ParseOptions(schema, unexpected_field_behavior="ignore")
+    reading, lines = arrow_json.ReadOptions(False, len(block.data)), block.data.count(b"\n")
+    with suppress(pa.ArrowException):
+        table = arrow_json.read_json(pa.BufferReader(block.data), reading, parsing)
+        table.validate(full=True)
+        is_whole = len(table) == lines == block.data.count(b"}\n{") + 1
+        if is_whole and not any(column.null_count for column in table.columns):
+            found = {role: table[key].combine_chunks() for role, key in keys.items()}
+            return TextRows(found, block.first + np.arange(lines))
+    return None
 
 
 def _values(record: Any, keys: Keys, width: int, escapes: bool) -> list[str]:
@@ -67,8 +97,9 @@ def _values(record: Any, keys: Keys, width: int, escapes: bool) -> list[str]:
     if not isinstance(record, list if by_index else dict) or (by_index and len(record) != width):
         raise ValueError(f"expected an array of {width} values" if by_index else "not an object")
     values = []
-    for key in keys.values():
-        value = record[key] if isinstance(record, list) else record.get(key)
+    for role, key in keys.items():
+        absent = "" if role in ("truth", "negated") else None
+        value = record[key] if isinstance(record, list) else record.get(key, absent)
         if isinstance(value, bool):
             value = json.dumps(value)
         elif not isinstance(value, str):

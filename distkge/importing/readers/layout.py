@@ -4,16 +4,18 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
+from distkge.importing.doubts import Columns, shown
 from distkge.importing.options import ImportOptions
 from distkge.importing.readers import columns
 from distkge.importing.readers.fields import NUMBER, Dialect
 from distkge.importing.readers.rows import TRIPLE
-from distkge.importing.tally import Tally, shown
+from distkge.importing.tally import Tally
 from distkge.support.errors import UserError
 
 DELIMITERS = "\t,;|"
 DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 MAX_TITLE_ROWS = 20
+REMARK = re.compile(r"[#%](\s|#|%|$)")
 QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 RELATION_WORDS = ("relation", "predicate", "relationship", "relationtype")
 
@@ -28,19 +30,19 @@ class TextLayout:
 
 def dialect_of(lines: list[str], options: ImportOptions) -> Dialect:
     if options.delimiter is None:
-        delimiter = _delimiter(lines)
+        delimiter = _delimiter([line for line in lines if not REMARK.match(line)] or lines)
     else:
         delimiter = DELIMITER_NAMES.get(options.delimiter, options.delimiter)
-        if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0':
+        if not re.fullmatch(r'[^"\r\n\0]|[^"\w\s\0]{2,4}', delimiter):
             raise UserError(
-                f"--delimiter takes one ASCII character, 'tab' or 'space', not {delimiter!r}"
+                f"--delimiter takes a mark such as ; or ::, or 'tab' or 'space', not {delimiter!r}"
             )
     as_csv = options.quotes == "auto" and delimiter not in "\t "
     return Dialect(delimiter, "yes" if as_csv else options.quotes)
 
 
 def _delimiter(lines: list[str]) -> str:
-    """The mark that cuts most lines into one number of fields, three or more."""
+    """The mark that cuts most lines into one number of fields, three if it can."""
     if lines and (stated := re.fullmatch(r'"?sep=([\t,;|])"?', lines[0])):  # as Excel reads it
         return stated[1]
 
@@ -57,7 +59,11 @@ def _delimiter(lines: list[str]) -> str:
         return "\t"
     best = max(DELIMITERS, key=lambda mark: (fitting(mark), present(mark)))
     spaced = sum(len(QUOTED.sub("_", line).split()) >= 3 for line in lines)
-    return " " if spaced > fitting(best) and 2 * present(best) <= len(lines) else best
+    if 2 * present(best) > len(lines) or fitting(best) >= max(1, spaced):
+        return best
+    if all(" " not in line.strip() and line.count("::") > 1 for line in lines):  # MovieLens
+        return "::"
+    return " " if spaced or present(" ") else best
 
 
 def layout_of(
@@ -73,7 +79,8 @@ def layout_of(
         header = earlier  # a file that was cut into parts has its header only in the first
         tally.note("Files with no header are read by the header of the file before them.")
     data = sample[start:]
-    least = len(TRIPLE) + len(columns.requested(options).keys() - TRIPLE)
+    wanted = columns.requested(options).keys()
+    least = _least_width(sample, options) + len(wanted - {*TRIPLE, "truth"})
     if header is None:
         usual = Counter(len(row) for row in data if len(row) >= least).most_common(1)
         names = next((row for row in data if usual and len(row) == usual[0][0]), data[0])
@@ -87,17 +94,23 @@ def layout_of(
         or (header and name)
         or any(row[index : index + 1] > [""] for row in data)
     ]
-    roles, assumed = columns.assign(file, names, options, named=bool(header), filled=filled)
+    table = Columns(file, names, data, bool(header), filled)
+    roles = columns.assign(table, options, tally)
     width = max([*filled, *roles.values()]) + 1
-    if assumed and tally.is_graph:
-        whole = [row for row in data if len(row) >= width]
-        relations, tails = ([row[roles[role]] for row in whole] for role in ("relation", "tail"))
-        columns.check_order(file, roles, relations, tails)
     if header:
         used = ", ".join(f"{role} from {shown(header[index])}" for role, index in roles.items())
         unused = [shown(header[index]) for index in filled if index not in roles.values()]
         tally.note(f"Header: {used}" + (f"; ignored: {', '.join(unused[:10])}" if unused else ""))
     return TextLayout(roles, width, header, start)
+
+
+def _least_width(sample: list[list[str]], options: ImportOptions) -> int:
+    """2 for a list of pairs, or else 3."""
+    if options.columns:
+        return options.columns.count(",") + 1
+    others = len(columns.requested(options).keys() - {"truth"})
+    widths = Counter(sum(map(bool, row)) - others for row in sample)
+    return 2 if widths[2] > 4 * sum(n for width, n in widths.items() if width > 2) else 3
 
 
 def _header_row(
@@ -107,22 +120,30 @@ def _header_row(
         return None
     wanted = columns.requested(options).values()
     names = [column for column in wanted if not columns.is_position(column)]
-    top = sample[:MAX_TITLE_ROWS]
+    top, least = sample[:MAX_TITLE_ROWS], _least_width(sample, options)
     for at, row in enumerate(top):
-        if len(columns.known_roles(row)) == len(TRIPLE) or (
+        if len(columns.known_roles(row)) >= least or (
             names and all(columns.find(name, row) is not None for name in names)
         ):
             _check_titles(file, sample, at, tally)
             return at
-    first = next((at for at, row in enumerate(top) if sum(map(bool, row)) >= len(TRIPLE)), 0)
+    first = next((at for at, row in enumerate(top) if sum(map(bool, row)) >= least), 0)
     if options.header == "yes":
         return first
     row, rest = sample[first], sample[first + 1 :]
+    counts_up = [x for x in row if x] == [*map(str, range(sum(map(bool, row))))]  # as pandas writes
+    if counts_up and rest and not any(map(NUMBER.fullmatch, rest[0][-2:])):
+        return first
     if names or not _stands_out(row, rest):
         return None
     likely = _names_columns(row, rest, options)
     worded = any(columns.plain(field) in RELATION_WORDS for field in row)
-    if len(columns.known_roles(row)) >= 2 or (rest and worded) or (likely and options.columns):
+    if (
+        len(columns.known_roles(row)) >= 2
+        or (rest and worded)
+        or (likely and options.columns)
+        or _are_words(row, rest)
+    ):
         tally.note(f"{file}: {_quote(row)} is taken as a header; if it is data, give --header no")
         return first
     if likely and len(rest) >= 10:
@@ -158,10 +179,26 @@ def _stands_out(row: list[str], rest: list[list[str]]) -> bool:
     return not any(field in below or NUMBER.fullmatch(field) for field in row)
 
 
+def _are_words(row: list[str], rest: list[list[str]]) -> bool:
+    """Whether many rows have a number below one of its words, or digits below all of them."""
+    table = list(zip(*(other for other in rest if len(other) == len(row)), strict=True))
+    has_digit = re.compile(r"\d").search
+    return len(rest) >= 10 and (
+        any(all(map(NUMBER.fullmatch, column)) for column in table)
+        or (
+            len(row) == 2
+            and not any(map(has_digit, row))
+            and all(all(map(has_digit, x)) for x in table)
+        )
+        or re.fullmatch(r"([a-z]{4,})[1a] \1[2b]|\w+id \w+id", " ".join(map(columns.plain, row)))
+        is not None
+    )
+
+
 def _names_columns(row: list[str], rest: list[list[str]], options: ImportOptions) -> bool:
     """Whether a row has words above a column of numbers, or above relations that all repeat."""
     table = list(zip(*(other for other in rest if len(other) == len(row)), strict=True))
-    relation = int(columns.requested(options).get("relation", "2")) - 1
+    relation = int(columns.requested(options).get("relation", "2" if len(row) > 2 else "0")) - 1
     return any(all(map(NUMBER.fullmatch, column)) for column in table) or (
         0 <= relation < len(table) and min(Counter(table[relation]).values()) > 1
     )

@@ -3,17 +3,23 @@
 import itertools
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from distkge.importing.options import ImportOptions
-from distkge.importing.readers.files import File
-from distkge.importing.readers.rows import BATCH_ROWS, TRIPLE, TextRows
+from distkge.importing.readers.files import File, TextBlock
+from distkge.importing.readers.rows import BATCH_ROWS, TEXT, TRIPLE, TextRows, mask, remedy
 from distkge.importing.tally import Tally
 from distkge.support.errors import UserError
 
 BASE = "distkge-base:/"  # for relative IRIs in Turtle, and taken off again
 # The parser gives a random label to each blank node that Turtle writes as [] or in a list.
 RANDOM_LABEL = re.compile(r"[0-9a-f]{24,32}")
+IRI = r"<https?://[a-zA-Z0-9.-]+(/[\w.~/,:()-]*)?(#[\w.~/-]*)?>"
 
 
 def read_rdf(file: File, options: ImportOptions, tally: Tally) -> Iterator[TextRows]:
@@ -45,8 +51,32 @@ def read_rdf(file: File, options: ImportOptions, tally: Tally) -> Iterator[TextR
     }[kind]
     if kind == "turtle":
         statements = _whole(file, options, lambda source: rdf.parse(source, syntax, base_iri=BASE))
-    else:
-        statements = _by_line(file, options, tally, lambda source: rdf.parse(source, syntax))
+        yield from _edges(statements, name, tally)
+        return
+    for block in file.blocks(options.encoding, allow_nul=True):
+        if tally.is_graph:  # whose order does not matter
+            plain, block = _plain_lines(block)
+            yield plain
+        statements = _by_line(file, block, options, tally, lambda x: rdf.parse(x, syntax))
+        yield from _edges(statements, name, tally)
+
+
+def _plain_lines(block: TextBlock) -> tuple[TextRows, TextBlock]:
+    """Arrow reads the lines of three ordinary IRIs, and leaves them blank for the parser."""
+    lines = pc.split_pattern(pa.array([block.data[:-1]], pa.large_binary()).view(TEXT), "\n").values
+    is_plain = pc.match_substring_regex(lines, f"^{IRI} {IRI} {IRI} \\.$")
+    terms = pc.split_pattern(pc.utf8_slice_codeunits(lines.filter(is_plain), 1, -3), "> <").values
+    found = {role: terms.take(np.arange(at, len(terms), 3)) for at, role in enumerate(TRIPLE)}
+    others = (
+        pc.if_else(is_plain, pa.scalar("", TEXT), lines).to_pylist() if is_plain.false_count else []
+    )
+    rest = TextBlock("\n".join([*others, ""]).encode(), block.first)
+    return TextRows(found, block.first + np.flatnonzero(mask(is_plain))), rest
+
+
+def _edges(statements: Iterator[Any], name: Any, tally: Tally) -> Iterator[TextRows]:
+    import pyoxigraph as rdf
+
     done = 0
     while batch := list(itertools.islice(statements, BATCH_ROWS)):
         triples, numbers = [], []
@@ -64,20 +94,27 @@ def read_rdf(file: File, options: ImportOptions, tally: Tally) -> Iterator[TextR
             yield TextRows.of(table, numbers, "statement")
 
 
-def _by_line(file: File, options: ImportOptions, tally: Tally, parse: Any) -> Iterator[Any]:
+def _by_line(
+    file: File, block: TextBlock, options: ImportOptions, tally: Tally, parse: Any
+) -> Iterator[Any]:
     """A block with an error is parsed again line by line, to name or skip just the bad lines."""
-    for block in file.blocks(options.encoding, allow_nul=True):
-        try:
-            yield from list(parse(block.data))
-        except SyntaxError:
-            for number, line in enumerate(block.lines(), block.first):
-                try:
-                    yield from list(parse(line + "\n"))
-                except SyntaxError as error:
-                    if options.bad_lines == "error":
-                        fix = "correct it, or give --bad-lines skip"
-                        raise _refusal(file, number, error, fix) from None
-                    tally.skip("malformed")
+
+    def is_sound(line: str) -> bool:
+        with suppress(SyntaxError):
+            return bool(list(parse(line + "\n")))
+        return False
+
+    try:
+        yield from list(parse(block.data))
+    except SyntaxError:
+        for number, line in enumerate(block.lines(), block.first):
+            try:
+                yield from list(parse(line + "\n"))
+            except SyntaxError as error:
+                if options.bad_lines == "error":
+                    fix = remedy(tally.examples or any(map(is_sound, block.lines())))
+                    raise _refusal(file, number, error, fix) from None
+                tally.skip("malformed")
 
 
 def _whole(file: File, options: ImportOptions, parse: Any) -> Iterator[Any]:

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from distkge.importing.doubts import shown
 from distkge.importing.options import ImportOptions
-from distkge.importing.tally import Tally, shown
+from distkge.importing.tally import Tally
 from distkge.support.errors import UserError
 
 TEXT = pa.large_string()
@@ -18,6 +19,8 @@ MAX_NAME_BYTES = 65_536
 BATCH_ROWS = 1 << 15
 TYPE_MARK = "\0"  # a typed entity travels as type, mark, name
 EXAMPLES = 3
+ONLY_RELATION = "edge"  # of a list of pairs
+TRUE, FALSE = ("1", "+1", "1.0", "true", "yes"), ("-1", "0", "-1.0", "0.0", "false", "no")
 DECIMAL = r"^\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,4})?$"
 # The rows that are malformed, and the cause for one of them.
 Fault = tuple[np.ndarray, Callable[[int], str]]
@@ -35,7 +38,7 @@ class Part(Protocol):
 
 @dataclass
 class TextRows:
-    """Text by role: head, relation, tail, and any of head_type, tail_type and weight."""
+    """Text by role: head, tail, and any of relation, their types, weight, and truth or negated."""
 
     columns: dict[str, pa.Array]
     numbers: np.ndarray  # of each row in its file, from 1
@@ -48,20 +51,20 @@ class TextRows:
         return cls(arrays, np.array(numbers), unit)
 
 
-def is_weighted(options: ImportOptions) -> bool:
-    return options.weight_column is not None or options.duplicates == "sum"
-
-
 def checked(rows: TextRows, file: str, options: ImportOptions, tally: Tally) -> pa.RecordBatch:
     """The sound rows. The first malformed one is an error, unless they are to be skipped."""
     columns = {role: column.fill_null("") for role, column in rows.columns.items()}
-    faults = list(rows.faults)
+    faults, count = list(rows.faults), len(rows.numbers)
+    if "relation" not in columns:
+        columns["relation"] = constant(options.relation or ONLY_RELATION, count)
+    if options.entity_types not in (None, "same"):
+        for side, kind in zip(("head", "tail"), _two_types(options.entity_types), strict=True):
+            columns[f"{side}_type"] = constant(kind, count)
+    false = _false(columns, faults)
     for role, column in columns.items():
         faults += _size_faults(role.replace("_", " "), column)
     if "weight" in columns:
         columns["weight"] = _weights(columns["weight"], faults)
-    elif is_weighted(options):
-        columns["weight"] = pa.array(np.ones(len(rows.numbers), np.float32))
     for side in ("head", "tail"):
         if options.type_separator:
             columns[f"{side}_type"] = _prefixes(columns[side], options.type_separator, faults)
@@ -71,14 +74,14 @@ def checked(rows: TextRows, file: str, options: ImportOptions, tally: Tally) -> 
                 kinds, columns[side], pa.scalar(TYPE_MARK, TEXT)
             )
 
-    batch = pa.record_batch(dict(sorted(columns.items())))
+    batch = pa.record_batch(dict(sorted(columns.items())) | false)
     bad = np.logical_or.reduce([which for which, _ in faults])
     if bad.any():
         row = int(bad.argmax())
         cause = next(describe(row) for which, describe in faults if which[row])
         problem = f"{file}, {rows.unit} {rows.numbers[row]}: {cause}"
         if options.bad_lines == "error":
-            raise UserError(f"{problem}; correct it, or give --bad-lines skip")
+            raise UserError(f"{problem}; {remedy(tally.examples or not bad.all())}")
         if "malformed" not in tally.dropped:
             tally.note(f"Skipping malformed rows, such as {problem}")
         tally.skip("malformed", bad.sum())
@@ -87,6 +90,35 @@ def checked(rows: TextRows, file: str, options: ImportOptions, tally: Tally) -> 
     for triple in batch.select(TRIPLE)[: EXAMPLES - len(tally.examples)].to_pylist():
         tally.examples.append(tuple(name.replace(TYPE_MARK, ": ") for name in triple.values()))
     return batch
+
+
+def remedy(has_sound_rows: object) -> str:
+    return "correct it" + (
+        ", or give --bad-lines skip" if has_sound_rows else ", and those after it"
+    )
+
+
+def constant(text: str, count: int) -> pa.Array:
+    return pa.repeat(pa.scalar(text, TEXT), count)
+
+
+def _two_types(text: Any) -> list[str]:
+    if len(kinds := [kind.strip() for kind in text.split(",")]) != 2 or not all(kinds):
+        raise UserError(f"--entity-types takes two, such as user,item, or same; not {text!r}")
+    return kinds
+
+
+def _false(columns: dict[str, pa.Array], faults: list[Fault]) -> dict[str, np.ndarray]:
+    """Takes out the column that marks false triples, if there is one. An empty mark is true."""
+    for role, marks in ("truth", FALSE), ("negated", TRUE):
+        if role in columns:
+            text = pc.utf8_lower(columns.pop(role))
+            odd = ~mask(pc.is_in(text, pa.array(["", *TRUE, *FALSE], TEXT)))
+            faults.append(
+                (odd, lambda _: "its mark is neither true nor false (see --truth-column)")
+            )
+            return {"false": mask(pc.is_in(text, pa.array(marks, TEXT)))}
+    return {}
 
 
 def mask(condition: pa.BooleanArray) -> np.ndarray:

@@ -1,7 +1,10 @@
-"""Parquet files, and the tables, frames and lists that Python callers pass."""
+"""Parquet, Arrow and NumPy files, and the tables, arrays and lists that Python callers pass."""
 
+import io
+import itertools
 import numbers
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from distkge.data.writer import string_buffers
+from distkge.data.hashing import string_buffers
+from distkge.importing.doubts import Columns
 from distkge.importing.options import ImportOptions
 from distkge.importing.readers import columns
 from distkge.importing.readers.files import File
@@ -17,7 +21,7 @@ from distkge.importing.readers.rows import BATCH_ROWS, TEXT, TextRows
 from distkge.importing.tally import Tally
 from distkge.support.errors import UserError
 
-ORDER_SAMPLE = 1000
+SAMPLE_ROWS = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +31,11 @@ class InMemory:
 
     @classmethod
     def of(cls, source: Any) -> "InMemory":
+        if hasattr(source, "detach"):  # a tensor
+            source = source.numpy(force=True)
+        if isinstance(source, np.ndarray) and source.ndim == 2 and source.dtype.kind in "iuf":
+            is_by_column = len(source) <= 3 and source.shape[1] > 8  # as PyG's edge_index
+            return cls(_numbered(list(source if is_by_column else source.T)))
         try:
             if hasattr(source, "__arrow_c_stream__") or hasattr(source, "iloc"):
                 return cls(pa.table(source))
@@ -80,64 +89,95 @@ def _table_of(rows: list) -> pa.Table:
         arrays = [column([row[at] for row in rows]) for at in range(width)]
     except UnicodeError as error:
         raise UserError(f"the input has a name that is not valid Unicode: {error}") from error
-    return pa.table(arrays, names=[f"column {at + 1}" for at in range(width)])
+    return _numbered(arrays)
+
+
+def _numbered(arrays: list) -> pa.Table:
+    return pa.table(arrays, names=[f"column {at + 1}" for at in range(len(arrays))])
 
 
 def read_in_memory(part: InMemory, options: ImportOptions, tally: Tally) -> Iterator[TextRows]:
-    roles, assumed = _roles(part.name, part.table.schema, options)
-    return _rows(
-        part.name, part.table.to_batches(BATCH_ROWS), roles, assumed and tally.is_graph, roles
-    )
+    return _rows(part.name, iter(part.table.to_batches(BATCH_ROWS)), options, tally)
 
 
-def read_parquet(file: File, options: ImportOptions, tally: Tally) -> Iterator[TextRows]:
-    if not file.place.fs.size(file.place.path):
-        return  # an empty part
+def read_npy(file: File, options: ImportOptions, tally: Tally) -> Iterator[TextRows]:
+    try:
+        with file.open() as source:
+            array = np.load(io.BytesIO(source.read()), allow_pickle=False)
+    except (ValueError, EOFError) as error:
+        raise UserError(f"cannot read {file.name} ({error}); save integers or strings") from None
+    return read_in_memory(InMemory(InMemory.of(array).table, file.name), options, tally)
+
+
+def read_arrow(file: File, options: ImportOptions, tally: Tally) -> Iterator[TextRows]:
+    if file.place.fs.size(file.place.path):  # or else it is an empty part
+        yield from _rows(file.name, batches_of(file, options), options, tally, dict(file.keys))
+
+
+def batches_of(file: File, options: ImportOptions) -> Iterator[pa.RecordBatch]:
+    """Of a Parquet or Arrow file, with a column for each KEY=VALUE/ folder that it lies in."""
+    kind = file.format(options)
     with file.place.open() as source:
-        parquet = pq.ParquetFile(
-            source, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
-        )
-        if parquet.metadata.num_rows:
-            names = parquet.schema_arrow.names
-            roles, assumed = _roles(file.name, parquet.schema_arrow, options)
-            keys = {role: names[at] for role, at in roles.items()}
-            if any(names.count(key) > 1 for key in keys.values()):
-                raise UserError(f"{file.name} has two columns of one name; rename one")
-            batches = parquet.iter_batches(
-                BATCH_ROWS, columns=[*{*keys.values()}], use_threads=False
-            )
-            yield from _rows(file.name, batches, roles, assumed and tally.is_graph, keys)
+        if kind == "arrow" and source.read(5) != b"ARROW":  # a stream, as Hugging Face saves
+            source.seek(0)
+            yield from pa.ipc.open_stream(source)
+        elif kind == "parquet" and not file.keys:  # this reader keeps less in memory
+            settings = {"buffer_size": 1 << 20, "page_checksum_verification": True}
+            parquet = pq.ParquetFile(source, pre_buffer=False, **settings)
+            yield from parquet.iter_batches(BATCH_ROWS, use_threads=False)
+        else:
+            import pyarrow.dataset as ds
 
-
-def _roles(file: str, schema: pa.Schema, options: ImportOptions) -> tuple[dict[str, int], bool]:
-    filled = [at for at, name in enumerate(schema.names) if not name.startswith("__index_level_")]
-    roles, assumed = columns.assign(file, schema.names, options, filled=filled)
-    for role, at in roles.items():
-        kind = schema[at].type
-        kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-        # A float has lost how it was written, and the last digits of a long id.
-        if pa.types.is_nested(kind) or (pa.types.is_floating(kind) and role != "weight"):
-            raise UserError(
-                f"{file}: column {schema.names[at]!r} holds {kind}, which cannot be the {role}; "
-                "make it strings or integers, or choose another with --columns"
+            keys = ds.partitioning(
+                pa.schema(dict.fromkeys(dict(file.keys), pa.string())), flavor="hive"
             )
-    return roles, assumed
+            table = ds.dataset(file.place.path, None, kind, file.place.fs, keys)
+            yield from table.to_batches(batch_size=BATCH_ROWS, batch_readahead=1)
 
 
 def _rows(
     file: str,
-    batches: Iterable[pa.RecordBatch],
-    roles: dict[str, int],
-    assumed: bool,
-    keys: Mapping[str, int | str],
+    batches: Iterator[pa.RecordBatch],
+    options: ImportOptions,
+    tally: Tally,
+    folders: Collection[str] = (),
 ) -> Iterator[TextRows]:
-    done = 0
-    for batch in batches:
-        text = {role: _as_text(batch.column(key)) for role, key in keys.items()}
+    if not (first := next(filter(len, batches), None)):
+        return
+    roles, done = _roles(file, first[:SAMPLE_ROWS], options, tally, folders), 0
+    for batch in itertools.chain([first], batches):
+        text = {role: _as_text(batch.column(at)) for role, at in roles.items()}
         for column in text.values():
             column.validate(full=True)  # Parquet readers take UTF-8 on trust
-        if assumed and not done:
-            samples = (text[role][:ORDER_SAMPLE].to_pylist() for role in ("relation", "tail"))
-            columns.check_order(file, roles, *samples)
         yield TextRows(text, done + 1 + np.arange(len(batch)), "row")
         done += len(batch)
+
+
+def _roles(
+    file: str,
+    sample: pa.RecordBatch,
+    options: ImportOptions,
+    tally: Tally,
+    folders: Collection[str],
+) -> dict[str, int]:
+    def as_shown(column: pa.Array) -> list[str]:
+        with suppress(pa.ArrowException, UnicodeError):
+            return _as_text(column).fill_null("").to_pylist()
+        return [""] * len(column)
+
+    names, rows = sample.schema.names, list(zip(*map(as_shown, sample.columns), strict=True))
+    filled = [at for at, name in enumerate(names) if not name.startswith("__index_level_")]
+    own = [at for at in filled if names[at] not in folders]
+    table = Columns(file, names, rows, True, own if len(own) > 2 else filled)
+    roles = columns.assign(table, options, tally)
+    for role, at in roles.items():
+        kind = sample.schema[at].type
+        kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+        # A float has lost how it was written, and the last digits of a long id.
+        is_name = role not in ("weight", "truth", "relation" if options.columns else "")
+        if pa.types.is_nested(kind) or (pa.types.is_floating(kind) and is_name):
+            raise UserError(
+                f"{file}: column {names[at]!r} holds {kind}, which cannot be the {role}; "
+                "make it strings or integers, or choose another with --columns"
+            )
+    return roles

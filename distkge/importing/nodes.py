@@ -1,0 +1,116 @@
+"""A table of entities, beside the edges: their readable labels, and their types if it has them."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from distkge.data.hashing import NameIndex
+from distkge.importing.options import ImportOptions
+from distkge.importing.readers import columns
+from distkge.importing.readers.fields import split
+from distkge.importing.readers.files import File, reporting
+from distkge.importing.readers.layout import dialect_of
+from distkge.importing.readers.rows import TEXT
+from distkge.importing.readers.tables import batches_of
+from distkge.support.errors import UserError
+
+NODE_FILE = re.compile(r"(.*[-_. /])?(nodes?|vertices|vertex)([./].*)?")
+KEY = re.compile(r"(node|entity|vertex)?id|identifier|curie|uri|iri|.*:id(\(.*\))?")
+WORDS = {
+    "name": "node entity name",
+    "label": "label name title",
+    "type": "type category kind nodetype",
+}
+UNLISTED = "other"  # the type of an entity that the table lacks
+
+
+def is_node_table(name: str, file: File, options: ImportOptions) -> bool:
+    """By its name, or by a first column of ids; unless it has a head and a tail."""
+    is_named = bool(NODE_FILE.fullmatch(name.lower()))
+    try:
+        if not is_named and file.format(options) != "text":
+            return False
+        header = next(_tables(file, options)).column_names
+    except (UserError, StopIteration):  # reading it as edges will say what is wrong
+        return False
+    has_ends = columns.known_roles(header).keys() >= {"head", "tail"}
+    has_key = _is_key(header[0]) and len(header) > 1 and bool(_roles(header).keys() - {"name"})
+    return not has_ends and (is_named or (has_key and not options.columns))
+
+
+class Nodes:
+    """It is held in memory. `name` is as the edges have it, with or without a type."""
+
+    def __init__(self, files: Sequence[File], options: ImportOptions) -> None:
+        table = pa.concat_tables(
+            (piece for file in files for piece in _read(file, options)), promote_options="default"
+        )
+        self._index = NameIndex(table["name"].combine_chunks())
+        self._columns = {x: table[x].combine_chunks() for x in table.column_names if x != "name"}
+        self.has_labels, self.has_types = "label" in self._columns, "type" in self._columns
+
+    def labels(self, names: pa.Array) -> pa.Array:
+        """Null for a name that the table lacks."""
+        return self._look_up("label", names)
+
+    def types(self, names: pa.Array) -> pa.Array:
+        return self._look_up("type", names).fill_null(UNLISTED)
+
+    def _look_up(self, column: str, names: pa.Array) -> pa.Array:
+        rows = self._index.find(names)
+        found = self._columns[column].take(pa.array(rows, mask=rows < 0))
+        return pc.if_else(pc.equal(found, ""), None, found)
+
+
+def _read(file: File, options: ImportOptions) -> Iterator[pa.Table]:
+    tables = _tables(file, options)
+    if (first := next(tables, None)) is None or first.num_columns < 2:
+        raise UserError(f"{file.name} needs a column of entities' names, and one of their labels")
+    header = first.column_names
+    roles = _roles(header)
+    if len(roles) < 2:  # there is no header
+        roles, is_text = {"name": 0, "label": 1}, file.format(options) == "text"
+        if is_text and not _is_key(header[0]):
+            yield pa.table({role: pa.array([header[at]], TEXT) for role, at in roles.items()})
+    for table in chain([first], tables):
+        yield pa.table({role: table[at].cast(TEXT).fill_null("") for role, at in roles.items()})
+
+
+def _roles(header: list[str]) -> dict[str, int]:
+    words = ["type" if name == ":LABEL" else columns.plain(name) for name in header]  # Neo4j's
+    keys = [at for at, name in enumerate(header) if _is_key(name)]
+    roles = {"name": keys[0]} if keys else {}
+    for role, spellings in WORDS.items():
+        found = (words.index(x) for x in spellings.split() if x in words)
+        free = next((at for at in found if at not in roles.values()), None)
+        if role not in roles and (free is not None or role == "name"):
+            roles[role] = free or 0
+    if "label" not in roles and roles["name"] and words[roles["name"]] == "name":
+        roles |= {"name": 0, "label": roles["name"]}
+    return roles
+
+
+def _is_key(name: str) -> bool:
+    return bool(KEY.fullmatch(name.lower()) or KEY.fullmatch(columns.plain(name)))
+
+
+def _tables(file: File, options: ImportOptions) -> Iterator[pa.Table]:
+    """Pieces of a table. A text file's first row names their columns."""
+    with reporting(file.name):
+        if file.format(options) in ("parquet", "arrow"):
+            yield from map(pa.table, batches_of(file, options))
+            return
+        blocks, header = file.blocks(options.encoding), None
+        if not (first := next(blocks, None)):
+            return
+        dialect = dialect_of(first.lines()[:100], ImportOptions())
+        for fields in split(file.name, chain([first], blocks), dialect):
+            rows = np.flatnonzero(fields.filled())
+            if header is None and len(rows):
+                header, rows = fields.row(rows[0]), rows[1:]
+            if header:
+                yield pa.table([fields.column(at, rows) for at in range(len(header))], names=header)
