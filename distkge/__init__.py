@@ -1,7 +1,16 @@
 """A fast, distributed trainer of knowledge-graph embeddings."""
 
-from distkge.api import load, prepare, train
+from distkge.api import compare, load, prepare, train, tune
 from distkge.support.errors import Interrupted, TrainingError, UserError
 
 __version__ = "0.2.0.dev0"
-__all__ = ["Interrupted", "TrainingError", "UserError", "load", "prepare", "train"]
+__all__ = [
+    "Interrupted",
+    "TrainingError",
+    "UserError",
+    "compare",
+    "load",
+    "prepare",
+    "train",
+    "tune",
+]

@@ -4,7 +4,10 @@ import dataclasses
 import inspect
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 from distkge.importing.options import IN_MEMORY, ImportOptions
@@ -15,11 +18,16 @@ from distkge.support.declare import build, parse_bandwidth, parse_size, split_op
 from distkge.support.errors import UserError
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from distkge.data.dataset import Dataset
     from distkge.models import Model
     from distkge.run import Run
+    from distkge.training.setup import Request
 
 PathLike = str | os.PathLike[str]
+Callback = Callable[[dict[str, Any]], object]
+CODE = ("model", "loss")  # the options that may be a class or a function
 
 
 def prepare(source: Any, out: PathLike, *, quiet: bool = False, **options: Any) -> "Dataset":
@@ -49,15 +57,17 @@ def train(
     model: "str | type[Model] | None" = None,
     recipe: str | None = None,
     config: PathLike | None = None,
+    callbacks: Sequence[Callback] = (),
     **options: Any,
 ) -> "Run":
     """Train in the folder `out`, or resume the run that is there.
 
     `data` is a prepared dataset, or anything that `prepare` takes. The options are those of
     `TrainOptions`, `JobOptions` and `ImportOptions`; they override the recipe or the TOML config.
+    Each of the `callbacks` gets each epoch's metrics: in this process, or under torchrun on rank 0.
     """
     values = gather_options(recipe, config, {**options, "model": model})
-    fit(data, out, values)
+    fit(data, out, values, callbacks)
     return load(out, **{name: values[name] for name in ("model", *SCORING) if name in values})
 
 
@@ -69,12 +79,53 @@ def load(
     memory: str | None = None,
     plain: bool = False,
     quiet: bool = False,
+    labels: PathLike | None = None,
 ) -> "Run":
-    """Open a run. One with a model of your own needs `model` to score: a run holds no code."""
+    """Open a run. One with a model of your own needs `model` to score: a run holds no code.
+
+    `labels` is a table of entities' names and readable labels, to show beside the answers.
+    """
     from distkge.run import Run
 
     job = {"device": device, "memory": memory, "plain": plain, "quiet": quiet}
-    return Run(run, model, build(JobOptions, job))
+    return Run(run, model, build(JobOptions, job), labels)
+
+
+def tune(
+    data: Any,
+    out: PathLike,
+    *,
+    seconds: float | None = None,
+    trials: int | None = None,
+    space: PathLike | Mapping[str, Any] | None = None,
+    recipe: str | None = None,
+    config: PathLike | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """Search for good options on the validation split, in the folder `out`, or go on with that.
+
+    The `options` are those of `train`, and stay fixed. Returns the best, as in `out`/best.toml.
+    """
+    values = gather_options(recipe, config, options)
+    given, job, importing = _sorted(values)
+    if _needs_launch(job):
+        budget = {"seconds": seconds, "trials": trials, "space": space}
+        with _portable(data, values, importing, job) as (data, values):
+            return launch(
+                f"{__name__}:tune", {"data": data, "out": out, **budget, **values}, job.workers or 1
+            )
+    from distkge.tuning.search import search
+
+    with silenced(job.quiet):
+        request = _request(data, out, values, given, job, importing)
+        return search(request, _as_text(values, False), space, seconds, trials)
+
+
+def compare(runs: Sequence[PathLike]) -> "pa.Table":
+    """A row for each set of runs that differ only in their seeds, with the options that differ."""
+    from distkge.outputs.comparison import compare
+
+    return compare(runs)
 
 
 def gather_options(
@@ -86,25 +137,24 @@ def gather_options(
     return {k.replace("-", "_"): v for layer in layers for k, v in layer.items() if v is not None}
 
 
-def fit(data: Any, out: PathLike, values: Mapping[str, Any]) -> None:
+def fit(
+    data: Any, out: PathLike, values: Mapping[str, Any], callbacks: Sequence[Callback] = ()
+) -> None:
     """Train here, as a rank of a job or alone; or on workers that are started for it."""
     values = {**_earlier_import_options(data, out), **values}
-    model, given, job, importing = _sorted(values)
+    given, job, importing = _sorted(values)
     if _needs_launch(job):
-        with silenced(job.quiet), tempfile.TemporaryDirectory(prefix="distkge-") as folder:
-            data, values = _portable(data, values, importing, folder)
-            call = {"data": data, "out": out, "values": {**values, "model": _model_spec(model)}}
-            launch(f"{__name__}:fit", call, job.workers or 1)
+        relay = _relay(out, callbacks)
+        with _portable(data, values, importing, job) as (data, values):
+            call = {"data": data, "out": out, "values": values}
+            launch(f"{__name__}:fit", call, job.workers or 1, relay)
+        relay(True)
         return
-    from distkge.models.registry import find_model
-    from distkge.support.storage import Location
     from distkge.training.job import run_job
-    from distkge.training.setup import Request
 
-    data = os.fspath(data) if isinstance(data, os.PathLike) else data
-    kind = None if model is None else find_model(model)
     with silenced(job.quiet):
-        run_job(Request(data, Location.of(out), kind, given, job, importing))
+        request = _request(data, out, values, given, job, importing)
+        run_job(dataclasses.replace(request, callbacks=callbacks))
 
 
 def bench(
@@ -117,7 +167,7 @@ def bench(
 
     With a `link` among the values, it also predicts an epoch on each number of `nodes`.
     """
-    model, given, job, importing = _sorted(values)
+    given, job, importing = _sorted(values)
     if _needs_launch(job):
         call = {"data": data, "folder": folder, "values": values, "nodes": nodes}
         return launch(f"{__name__}:bench", call, job.workers or 1)
@@ -125,7 +175,8 @@ def bench(
     from distkge.parallel.join import join
     from distkge.training.bench import bring_graph, measure
 
-    kind = find_model(model or TrainOptions().model)
+    request = _request(data, folder, values, given, job, importing)
+    kind, given = request.kind or find_model(TrainOptions().model), dict(request.given)
     with silenced(job.quiet), join(job) as group:
         return measure(bring_graph(data, folder, importing, group), kind, given, job, group, nodes)
 
@@ -142,9 +193,43 @@ def _earlier_import_options(data: Any, out: PathLike) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value != IN_MEMORY}
 
 
-def _sorted(values: Mapping[str, Any]) -> tuple[Any, dict[str, Any], JobOptions, ImportOptions]:
-    """The model, the other TrainOptions that were given, and the rest."""
-    rest = {name: value for name, value in values.items() if name != "model"}
+def _request(
+    data: Any,
+    out: PathLike,
+    values: Mapping[str, Any],
+    given: dict[str, Any],
+    job: JobOptions,
+    importing: ImportOptions,
+) -> "Request":
+    from distkge.models.registry import find_loss, find_model
+    from distkge.support.storage import Location
+    from distkge.training.setup import Request
+
+    data = os.fspath(data) if isinstance(data, os.PathLike) else data
+    kind = find_model(values["model"]) if "model" in values else None
+    given = given | ({"loss": find_loss(values["loss"])} if "loss" in values else {})
+    return Request(data, Location.of(out), kind, given, job, importing)
+
+
+def _relay(out: PathLike, callbacks: Sequence[Callback]) -> Callable[..., None]:
+    """A function that hands the callbacks the epochs that workers have logged since it last did."""
+    from distkge.store.run import read_metrics
+
+    done, looked = len(read_metrics(out)) if callbacks else 0, time.monotonic()
+
+    def relay(is_last: bool = False) -> None:
+        nonlocal done, looked
+        if callbacks and (is_last or time.monotonic() > looked + 1):
+            for line, callback in product(lines := read_metrics(out)[done:], callbacks):
+                callback(line)
+            done, looked = done + len(lines), time.monotonic()
+
+    return relay
+
+
+def _sorted(values: Mapping[str, Any]) -> tuple[dict[str, Any], JobOptions, ImportOptions]:
+    """The TrainOptions that were given, but for the model and the loss; and the rest."""
+    rest = {name: value for name, value in values.items() if name not in CODE}
     given, for_job, for_import = split_options(rest, TrainOptions, JobOptions, ImportOptions)
     job = JobOptions(**for_job)
     if job.link is not None:
@@ -153,7 +238,7 @@ def _sorted(values: Mapping[str, Any]) -> tuple[Any, dict[str, Any], JobOptions,
         parse_size(job.memory)
         if _is_on_a_card(job):  # then it says nothing of the host, where the import runs
             del for_import["memory"]
-    return values.get("model"), given, job, ImportOptions(**for_import)
+    return given, job, ImportOptions(**for_import)
 
 
 def _is_on_a_card(job: JobOptions) -> bool:
@@ -169,33 +254,38 @@ def _needs_launch(job: JobOptions) -> bool:
     return not is_launched() and (job.workers or 1) > 1
 
 
+@contextmanager
 def _portable(
-    data: Any, values: Mapping[str, Any], importing: ImportOptions, folder: str
-) -> tuple[PathLike, Mapping[str, Any]]:
-    """Data that other processes can open, with the options that still apply to it."""
-    if isinstance(data, str | os.PathLike) and not importing.in_memory():
-        return data, values
+    data: Any, values: Mapping[str, Any], importing: ImportOptions, job: JobOptions
+) -> Iterator[tuple[PathLike, dict[str, Any]]]:
+    """Data and options as other processes can take them."""
     from distkge.data.dataset import Dataset
-    from distkge.importing.prepare import prepare
 
+    values = {**values, **_as_text(values, True)}
     if isinstance(data, Dataset):
-        return str(data.folder), values
-    prepare(data, folder, importing)
-    used = {field.name for field in dataclasses.fields(importing)} - {"memory"}
-    return folder, {name: value for name, value in values.items() if name not in used}
+        yield str(data.folder), values
+    elif isinstance(data, str | os.PathLike) and not importing.in_memory():
+        yield data, values
+    else:
+        from distkge.importing.prepare import prepare
+
+        with silenced(job.quiet), tempfile.TemporaryDirectory(prefix="distkge-") as folder:
+            prepare(data, folder, importing)
+            used = {field.name for field in dataclasses.fields(importing)} - {"memory"}
+            yield folder, {name: value for name, value in values.items() if name not in used}
 
 
-def _model_spec(model: Any) -> str | None:
-    """A model as text that a worker can load."""
-    if model is None or isinstance(model, str):
-        return model
-    from distkge.models.registry import BUILT_IN, find_model, model_name
-
-    if find_model(model) in BUILT_IN.values():
-        return model_name(model)
-    file = getattr(inspect.getmodule(model), "__file__", "")
-    if not os.path.isfile(file) or "<locals>" in model.__qualname__:
-        raise UserError(
-            f"for several workers, define {model.__name__} at the top level of a .py file"
-        )
-    return f"{file}:{model.__name__}"
+def _as_text(values: Mapping[str, Any], required: bool) -> dict[str, str]:
+    """The model and the loss as FILE.py:NAME, unless they are named already or lie in no file."""
+    found = {}
+    for name, code in ((name, values[name]) for name in CODE if name in values):
+        module, own = inspect.getmodule(code), getattr(code, "__qualname__", "<")
+        if isinstance(code, str):
+            found[name] = code
+        elif module and module.__name__.startswith("distkge.models."):
+            found[name] = own.lower()
+        elif os.path.isfile(file := getattr(module, "__file__", "")) and "<" not in own:
+            found[name] = f"{file}:{own}"
+        elif required:
+            raise UserError(f"for several workers, define {own} at the top level of a .py file")
+    return found

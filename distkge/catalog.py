@@ -7,5 +7,5 @@ MODELS: dict[str, tuple[str, ...]] = {
     "distmult": ("antisymmetry", "inversion", "composition"),
     "complex": ("composition",),
     "transe": ("symmetry",),
-    **dict.fromkeys(("transh", "transr", "transd", "rotate"), ()),
+    **dict.fromkeys(("transh", "transr", "transd", "rotate", "tucker"), ()),
 }

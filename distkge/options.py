@@ -17,27 +17,72 @@ class TrainOptions:
     model: str = option(
         "complex", f"{', '.join(MODELS)}, or your own as FILE.py:CLASS", word="NAME"
     )
-    distance: str = option(AUTO, "the norm of a distance model", choices=("l1", "l2", "moduli"))
-    dim: int = option(AUTO, "floats in an entity's row", least=1, most=16_384)
-    reciprocal: bool = option(AUTO, "give each relation's reverse parameters of its own")
-    init_scale: float = option(AUTO, "standard deviation of the initial values", above=0)
+    distance: str = option(
+        AUTO,
+        "the norm of a distance model",
+        choices=("l1", "l2", "moduli"),
+        rule="the model's usual one",
+    )
+    dim: int = option(
+        AUTO,
+        "floats in an entity's row",
+        least=1,
+        most=16_384,
+        rule="200 to 1,000, by the graph's size",
+    )
+    reciprocal: bool = option(AUTO, "give each relation's reverse parameters of its own", rule="on")
+    init_scale: float = option(
+        AUTO,
+        "standard deviation of the initial values",
+        above=0,
+        rule="0.001, or by the margin for a distance model",
+    )
 
-    loss: str = option(AUTO, "the loss", choices=LOSSES)
-    margin: float = option(AUTO, "added to a distance model's scores; the margin loss's gap")
+    loss: str = option(
+        AUTO,
+        f"{', '.join(LOSSES)}, or your own as FILE.py:NAME",
+        word="NAME",
+        rule="softmax, or self-adversarial for a distance model",
+    )
+    margin: float = option(
+        AUTO,
+        "added to a distance model's scores; the margin loss's gap",
+        rule="9 for a distance model",
+    )
     temperature: float = option(1.0, "sharpness of the self-adversarial weights", least=0)
     negative_weight: float = option(
         1.0, "weight of the negatives in the logistic loss", above=0, word="WEIGHT"
     )
-    correction: bool = option(AUTO, "scale a sampled softmax up to the number of entities")
-    regularizer: str = option(AUTO, "the penalty on embeddings", choices=("n3", "l2", "dura"))
-    regularization: float = option(AUTO, "weight of the regularizer", least=0, word="WEIGHT")
+    correction: bool = option(
+        AUTO, "scale a sampled softmax up to the number of entities", rule="on"
+    )
+    regularizer: str = option(
+        AUTO,
+        "the penalty on embeddings",
+        choices=("n3", "l2", "dura"),
+        rule="n3, or dura for a model with matrices",
+    )
+    regularization: float = option(
+        AUTO,
+        "weight of the regularizer",
+        least=0,
+        word="WEIGHT",
+        rule="by a short trial, or by the graph's density",
+    )
     dropout: float = option(
-        AUTO, "share of embedding values zeroed in a step", least=0, most=0.95, word="SHARE"
+        AUTO,
+        "share of embedding values zeroed in a step",
+        least=0,
+        most=0.95,
+        word="SHARE",
+        rule="0",
     )
     relation_prediction: float = option(
-        AUTO, "weight of a softmax over relations", least=0, word="WEIGHT"
+        AUTO, "weight of a softmax over relations", least=0, word="WEIGHT", rule="0"
     )
-    weight_unit: float = option(AUTO, "the edge weight that counts as 1; their mean", above=0)
+    weight_unit: float = option(
+        AUTO, "the edge weight that counts as 1", above=0, rule="their mean"
+    )
     frequency_weights: bool = option(False, "weigh down edges whose queries are frequent")
 
     negatives: int | str = option(
@@ -46,13 +91,27 @@ class TrainOptions:
         choices=("all",),
         least=1,
         most=1 << 20,
+        rule="32 to 1,024, by the model and the graph",
     )
-    chunk_size: int = option(AUTO, "edges that share their negatives", least=1, word="EDGES")
+    chunk_size: int = option(
+        AUTO,
+        "edges that share their negatives",
+        least=1,
+        word="EDGES",
+        rule="as many as the negatives",
+    )
     tile_size: int = option(
-        AUTO, "edges that share a relation's matrix or projection", least=1, word="EDGES"
+        AUTO,
+        "edges that share a relation's matrix or projection",
+        least=1,
+        word="EDGES",
+        rule="a 64th of the batch",
     )
     mask: str = option(
-        AUTO, "negatives to ignore: the target, or all known edges", choices=("target", "known")
+        AUTO,
+        "negatives to ignore: the target, or all known edges",
+        choices=("target", "known"),
+        rule="target with the softmax, or else known",
     )
     own_negatives: float = option(
         AUTO,
@@ -60,22 +119,45 @@ class TrainOptions:
         least=0,
         most=1,
         word="SHARE",
+        rule="0.875, or 0.5 on a sparse graph; 0 for a distance model",
     )
-    anchor_negative: bool = option(AUTO, "count a query's given entity as one more negative")
+    anchor_negative: bool = option(
+        AUTO, "count a query's given entity as one more negative", rule="with own negatives"
+    )
     degree_negatives: float = option(
         0.0, "share of the draws that go by degree", least=0, most=1, word="SHARE"
     )
-    negative_pool: int | None = option(None, "most negatives of a worker in a step", least=1)
+    negative_pool: int | None = option(
+        None, "most negatives of a worker in a step", least=1, rule="no limit"
+    )
     local_negatives: bool = option(False, "draw negatives from the partitions at hand alone")
 
-    epochs: int = option(AUTO, "passes over the edges, at most", least=1)
-    batch_size: int = option(
-        AUTO, "edges in a step, over all workers", least=1, most=1 << 24, word="EDGES"
+    epochs: int = option(
+        AUTO, "passes over the edges, at most", least=1, rule="10 to 100, by the graph's size"
     )
-    optimizer: str = option(AUTO, "the optimizer", choices=tuple(OPTIMIZERS))
-    lr: float = option(AUTO, "learning rate", above=0, word="RATE")
-    relation_lr: float = option(AUTO, "learning rate of the relations", above=0, word="RATE")
-    lr_decay: str = option(AUTO, "how the rates fall over --epochs", choices=("none", "linear"))
+    batch_size: int = option(
+        AUTO,
+        "edges in a step, over all workers",
+        least=1,
+        most=1 << 24,
+        word="EDGES",
+        rule="2 to 6 times the root of the edges",
+    )
+    optimizer: str = option(
+        AUTO,
+        "the optimizer",
+        choices=tuple(OPTIMIZERS),
+        rule="adagrad, or adam for a distance model",
+    )
+    lr: float = option(
+        AUTO, "learning rate", above=0, word="RATE", rule="by the optimizer and the model"
+    )
+    relation_lr: float = option(
+        AUTO, "learning rate of the relations", above=0, word="RATE", rule="by --lr and the model"
+    )
+    lr_decay: str = option(
+        AUTO, "how the rates fall over --epochs", choices=("none", "linear"), rule="linear"
+    )
     delay: bool | None = option(
         None, "exchange rows behind the compute, a step late (default: between nodes or GPUs)"
     )
@@ -85,15 +167,27 @@ class TrainOptions:
     seed: int = option(0, "seed of every random choice", least=0, most=2**63 - 1)
 
     eval_every: int = option(
-        AUTO, "epochs between validations; 0 for no evaluation", least=0, word="EPOCHS"
+        AUTO,
+        "epochs between validations; 0 for no evaluation",
+        least=0,
+        word="EPOCHS",
+        rule="about ten in a run",
     )
-    valid_triples: int = option(AUTO, "size of the validation sample", least=1)
-    patience: int = option(AUTO, "validations with no gain before winding down; 0: never", least=0)
+    valid_triples: int = option(
+        AUTO, "size of the validation sample", least=1, rule="1,000 to 5,000"
+    )
+    patience: int = option(
+        AUTO,
+        "validations with no gain before winding down; 0: never",
+        least=0,
+        rule="0, or 4 with a level rate",
+    )
 
     init_from: str | None = option(
-        None, "start from this run's embeddings, matched by name", word="RUN"
+        None, "start from a run, an export or a table of vectors, matched by name", word="RUN"
     )
     freeze: bool = option(False, "never change the rows that --init-from supplies")
+    keep_entities: bool = option(False, "keep, as they are, those of --init-from that DATA lacks")
 
 
 # The stored options that a resumed run may change.
@@ -104,7 +198,9 @@ ADJUSTABLE = ("epochs", "eval_every", "patience")
 class JobOptions:
     """Where and how a run is carried out. These may change whenever it is resumed."""
 
-    workers: int | None = option(None, "processes to start on this machine", least=1, most=256)
+    workers: int | None = option(
+        None, "processes to start on this machine", least=1, most=256, rule="1"
+    )
     device: str = option("auto", "a GPU if there is one", choices=("auto", "cpu", "cuda"))
     threads: int | None = option(
         None, "threads of each worker (default: its share of cores, up to 16)", least=1, most=1024
@@ -115,9 +211,15 @@ class JobOptions:
         word="SIZE",
     )
     partitions: int | None = option(
-        None, "entity partitions; beyond two a worker, the idle ones are parked", least=2, most=4096
+        None,
+        "entity partitions; beyond two a worker, the idle ones are parked",
+        least=2,
+        most=4096,
+        rule="the fewest that fit",
     )
-    scratch: str | None = option(None, "a local folder for parked partitions", word="FOLDER")
+    scratch: str | None = option(
+        None, "a local folder for parked partitions", word="FOLDER", rule="TMPDIR, or /var/tmp"
+    )
     checkpoint_seconds: float = option(300.0, "time between checkpoints", least=0, word="SECONDS")
     link: str | None = option(
         None,

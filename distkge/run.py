@@ -1,49 +1,47 @@
 """A trained run, answering by name. This is what `distkge.load` and `distkge.train` return."""
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
-from itertools import count
-from typing import Any, TypeVar
+import copy
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
+from distkge import answering
+from distkge.answering import Asking, Odds
 from distkge.importing.options import READING, ImportOptions
-from distkge.inference import prediction
-from distkge.inference.candidates import by_list, by_type
-from distkge.inference.names import Names
-from distkge.inference.ranking import triples_to_rank
-from distkge.inference.scoring import Scorer
+from distkge.inference.loaded import Loaded
 from distkge.models import Model
-from distkge.models.registry import build_model, find_model, model_name
+from distkge.opened import Opened
 from distkge.options import JobOptions, TrainOptions
+from distkge.outputs.listing import Listing
 from distkge.parallel.group import Group
-from distkge.parallel.join import alone, join
-from distkge.store.run import RunFolder, pinned
-from distkge.store.shards import MissingShard
-from distkge.support.console import silenced
+from distkge.store.run import RunFolder
 from distkge.support.declare import build, flag, suggestion
-from distkge.support.errors import TrainingError, UserError
+from distkge.support.errors import UserError
 from distkge.support.storage import Location, PathLike
 from distkge.tables.reader import look_up
 
-T = TypeVar("T")
-UNKNOWN = "?"  # the side to predict, in a file of queries
-MOST_TRIES = 20  # of a call whose snapshot a running job replaces
-Predictions = list[dict[str, Any]]  # rank, name and score, best first
+NO_OPTIONS = ImportOptions()
 
 
 class Run:
-    """Its methods stream the embeddings from the run's folder, and need less memory than they take.
+    """From its second call on, it keeps rows, names and filters in memory as far as they fit.
 
-    Each call answers from one model: the run's when the call began.
+    Each call answers from one model: the run's when the call began. Threads may share a run.
     Each process works alone. Under torchrun, `together=True` shares a call among the ranks, which
     must then all make it. `reading` takes the options of `prepare` that say how to read a file.
     """
 
-    def __init__(self, folder: PathLike, model: str | type[Model] | None, job: JobOptions) -> None:
-        opened = RunFolder(folder)
-        self.folder, self.dataset, self._id = opened.folder, opened.dataset, opened.manifest["id"]
-        self._kind, self._job = model, job
+    def __init__(
+        self,
+        folder: PathLike,
+        model: str | type[Model] | None,
+        job: JobOptions,
+        labels: PathLike | None = None,
+    ) -> None:
+        self._opened = Opened(folder, model, job, labels)
+        self.folder, self.dataset = self._opened.folder, self._opened.dataset
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r})"
@@ -51,7 +49,7 @@ class Run:
     @property
     def stored(self) -> RunFolder:
         """The run's folder as it is now."""
-        return self._same(RunFolder(self.folder))
+        return self._opened.stored
 
     @property
     def options(self) -> TrainOptions:
@@ -64,16 +62,44 @@ class Run:
         """The lines of metrics.jsonl."""
         return self.stored.metrics()
 
+    def results(self) -> dict[str, Any]:
+        """What results.json has: the final scores, the options and the versions."""
+        return self.stored.results()
+
+    def entities(self, type: str | None = None) -> pa.Table:
+        """Their name, any type and label, and their degree in train; of one `type`, if given."""
+        graph = self._opened.graph
+        return (
+            graph.names.table() if type is None else graph.names.table().take(graph.of_type(type))
+        )
+
+    def relations(self) -> pa.Table:
+        """Their name, their train edges, and on a typed graph the types of their two sides."""
+        return self.dataset.relation_rows
+
     def embeddings(self, names: Sequence[str]) -> np.ndarray:
         """float32 [names, dim]"""
-        return self._rows("entities", self._names.entity_ids(_several(names)))
+        return self._rows("entities", self._opened.graph.names.entity_ids(_several(names)))
 
     def relation_embeddings(self, names: Sequence[str], reverse: bool = False) -> np.ndarray:
         """float32 [names, relation width]; with `reverse`, those of the reciprocal relations."""
         if reverse and not self.options.reciprocal:
             raise UserError("this run has no reciprocal relations")
-        ids = self._names.relation_ids(_several(names))
+        ids = self._opened.graph.names.relation_ids(_several(names))
         return self._rows("relations", ids + reverse * self.dataset.relations)
+
+    def query_vectors(
+        self,
+        *,
+        heads: Sequence[str] | None = None,
+        relation: str,
+        tails: Sequence[str] | None = None,
+    ) -> np.ndarray:
+        """float32 [names, dim], to search an index of the embeddings by the model's comparator."""
+        if (heads is None) == (tails is None):
+            raise UserError("give either heads or tails")
+        asked = _several(tails if heads is None else heads), relation, heads is None
+        return self._opened.use(lambda loaded: answering.query_vectors(loaded, *asked))
 
     def evaluate(
         self,
@@ -84,57 +110,104 @@ class Run:
         typed: bool = False,
         baseline: bool = False,
         limit: int | None = None,
+        at: int | Sequence[int] = (),
+        candidates: Any = None,
+        false_triples: Any = None,
         together: bool = False,
         **reading: Any,
     ) -> dict[str, Any]:
-        """Filtered ranking of a split (test) or of new `triples`, `by` relation, side or kind."""
-        from distkge.inference.evaluation import evaluate
+        """Filtered ranking of a split (test) or of new `triples`, `by` relation, side or kind.
 
-        _reading(reading, triples is not None)
-        if split and triples is not None:
-            raise UserError("give --split or --triples, not both")
-        split = split or "test"
-        if split not in self.dataset.sizes:
-            raise UserError(f"--split takes train, valid or test; not {split!r}")
-        if limit is not None:
-            _check_count("--limit", limit)
-        if triples is None:
-            ranked, left_out = triples_to_rank(self.stored, split, limit)
-            notes = {"split": split} | ({"left_out": left_out} if left_out else {})
-        else:
-            ids = self._triple_ids(triples, reading, required=False)[1]
-            known = ids[(ids >= 0).all(1)]
-            ranked = np.random.default_rng(0).permutation(np.unique(known, axis=0))[:limit]
-            notes = {"split": "given triples", "unknown": len(ids) - len(known)}
-        if not len(ranked):
-            raise UserError(
-                f"this run has no {split} triples to rank"
-                if triples is None
-                else "none of these triples has names that the run knows"
+        `at` adds the recall and NDCG of lists of that length. Two other protocols stand alone:
+        ranking among given `candidates`, and telling the test split from `false_triples`. For
+        either, True takes those that came with the graph.
+        """
+        from distkge import judging
+
+        opened, at = self._opened, _several(at)
+        options = self._to_rank(split, triples, limit, reading, false_triples not in (None, True))
+        for count in at:
+            _check_count("--at", count)
+        if candidates is not None or false_triples:
+            others = triples is not None or by or typed or baseline or limit or at
+            if others or (false_triples and (split or candidates is not None)):
+                raise UserError(
+                    "--candidates takes only --split, and --false-triples no other option"
+                )
+            if false_triples:
+                return opened.use(
+                    lambda x: judging.classification(opened, x, false_triples, options), together
+                )
+            return opened.use(
+                lambda x: judging.among_candidates(x, candidates, split or "test"), together, True
             )
-        asked = ranked, _several(by), typed, baseline
-        return self._score(lambda scorer: evaluate(self.dataset, scorer, *asked), together) | notes
+        ranked, notes = judging.to_rank(opened, split, triples, limit, options)
+        if at and (together or limit):
+            raise UserError(
+                "--at needs all the triples, in one process; leave out --limit and torchrun"
+            )
+        asked = (
+            ranked,
+            None if triples is not None else split or "test",
+            at,
+            _several(by),
+            typed,
+            baseline,
+        )
+        return opened.use(lambda loaded: judging.ranking(loaded, *asked), together) | notes
+
+    def ranks(
+        self,
+        split: str | None = None,
+        *,
+        triples: Any = None,
+        typed: bool = False,
+        limit: int | None = None,
+        together: bool = False,
+        **reading: Any,
+    ) -> pa.Table:
+        """The triples that `evaluate` would rank, each with its `tail_rank` and `head_rank`."""
+        from distkge import judging
+
+        options = self._to_rank(split, triples, limit, reading)
+        ranked, _ = judging.to_rank(self._opened, split, triples, limit, options)
+        return self._opened.use(lambda loaded: judging.rank_table(loaded, ranked, typed), together)
 
     def predict(
         self,
         *,
         head: str | None = None,
-        relation: str,
+        relation: str | None = None,
         tail: str | None = None,
         top: int = 10,
         include_known: bool = False,
         candidates: Sequence[str] | None = None,
         any_type: bool = False,
+        probability: bool = False,
+        base_rate: float | None = None,
+        false_triples: Any = None,
         **unknown: Any,
-    ) -> Predictions:
-        """The best tails for a head, or heads for a tail, with the options of `predict_many`."""
+    ) -> Listing:
+        """The best of what is left open: tails, heads, a pair's relations, or a relation's pairs.
+
+        Known triples are left out. Candidates are the given ones, or else, on a typed graph, those
+        of the types that the relation takes. With `probability`, see `score`.
+        """
         _reading(unknown, False)
-        if (head is None) == (tail is None):
-            raise UserError("give either a head or a tail")
-        anchor = self._names.entity_ids([tail if head is None else head])  # type: ignore[list-item]
-        direction = self._names.relation_ids([relation]) + (head is None) * self.dataset.relations
-        asked = np.stack([anchor, direction], 1)
-        return self._answers(asked, top, include_known, candidates, any_type)[0]
+        asking = self._asking(
+            top, include_known, candidates, any_type, probability, base_rate, false_triples
+        )
+        if relation is not None and (head is None) != (tail is None):
+            query = [tail if head is None else head], [relation], np.array([head is None])
+            return self._opened.use(lambda x: answering.entities(x, *query, asking)[0])  # type: ignore[arg-type,return-value]
+        if candidates is not None or (relation is None) == (head is None or tail is None):
+            raise UserError(
+                "give a relation with either a head or a tail, and any candidates;"
+                " or a relation alone; or a head and a tail"
+            )
+        if relation is not None:
+            return self._opened.use(lambda x: answering.pairs(x, relation, asking), keep=True)
+        return self._opened.use(lambda x: answering.relations(x, [head, tail], asking))
 
     def predict_many(
         self,
@@ -144,53 +217,86 @@ class Run:
         include_known: bool = False,
         candidates: Sequence[str] | None = None,
         any_type: bool = False,
+        allow_unknown: bool = False,
+        probability: bool = False,
+        base_rate: float | None = None,
+        false_triples: Any = None,
         **reading: Any,
-    ) -> list[dict[str, Any]]:
+    ) -> Listing:
         """For triples with "?" as their head or tail: head, relation, tail and `answers`.
 
-        Known triples are left out. Candidates are the given ones, or else, on a typed graph, those
-        of the types that the relation takes.
+        With `allow_unknown`, a query with an unknown name or of the wrong type gets no answers.
         """
-        from distkge.inference.triples import read_triples
-
-        columns = read_triples(queries, _reading(reading, True), self.dataset)
-        triples = list(zip(*(column.to_pylist() for column in columns), strict=True))
-        for head, relation, tail in triples:
-            if (head == UNKNOWN) == (tail == UNKNOWN):
-                raise UserError(
-                    f"the query {head, relation, tail} needs one {UNKNOWN}, as head or tail"
-                )
-        anchors = self._names.entity_ids([t if h == UNKNOWN else h for h, _, t in triples])
-        for_heads = np.array([head == UNKNOWN for head, _, _ in triples], bool)
-        directions = self._names.relation_ids(columns[1]) + for_heads * self.dataset.relations
-        asked = np.stack([anchors, directions], 1)
-        found = self._answers(asked, top, include_known, candidates, any_type)
-        return [
-            {"head": head, "relation": relation, "tail": tail, "answers": answers}
-            for (head, relation, tail), answers in zip(triples, found, strict=True)
-        ]
-
-    def score(self, triples: Any, *, allow_unknown: bool = False, **reading: Any) -> np.ndarray:
-        """A float32 score for each triple, in order; NaN for an unknown name, if allowed."""
-        return self.scored(triples, allow_unknown=allow_unknown, **reading)[1]
-
-    def scored(
-        self, triples: Any, *, allow_unknown: bool = False, **reading: Any
-    ) -> tuple[list[Any], np.ndarray]:
-        """The heads, relations and tails as they were read, and their scores."""
-        columns, ids = self._triple_ids(triples, reading, required=not allow_unknown)
-        known, scores = (ids >= 0).all(1), np.full(len(ids), np.nan, np.float32)
-        scores[known] = self._score(lambda scorer: prediction.score(scorer, ids[known]))
-        return columns, scores
-
-    def neighbors(self, name: str, top: int = 10) -> Predictions:
-        """The entities whose embeddings have the highest cosine with this one's."""
-        _check_count("--top", top)
-        one, top = int(self._names.entity_ids([name])[0]), min(top, self.dataset.entities)
-        ids, cosines = self._read(
-            lambda run, group: prediction.neighbors(run.rows("entities"), one, top, group)
+        asking = self._asking(
+            top, include_known, candidates, any_type, probability, base_rate, false_triples
         )
-        return self._named(ids[None], cosines[None])[0]
+        triples = zip(*(x.to_pylist() for x in self._read_triples(queries, reading)), strict=True)
+        asked = list(triples), asking, allow_unknown
+        return self._opened.use(lambda loaded: answering.many(loaded, *asked))
+
+    def score(self, triples: Any, **options: Any) -> np.ndarray:
+        """The last column of `scores`, as float32, with NaN for an unknown name."""
+        return self.scores(triples, **options).columns[-1].combine_chunks().to_numpy(False, True)
+
+    def scores(
+        self,
+        triples: Any,
+        *,
+        allow_unknown: bool = False,
+        both: bool = False,
+        probability: bool = False,
+        base_rate: float | None = None,
+        false_triples: Any = None,
+        **reading: Any,
+    ) -> pa.Table:
+        """The triples in order, with a `score`; by `both` directions, if asked.
+
+        A `probability` is fitted on the validation split, against `false_triples` if there are any.
+        It assumes that a share `base_rate` (0.5) of such triples as are asked about is true.
+        """
+        odds = self._odds(probability, base_rate, false_triples)
+        asked = self._read_triples(triples, reading), not allow_unknown, both, odds
+        return self._opened.use(lambda loaded: answering.scores(loaded, *asked))
+
+    def neighbors(
+        self,
+        name: str | Sequence[str],
+        top: int = 10,
+        *,
+        type: str | None = None,
+        allow_unknown: bool = False,
+    ) -> Listing:
+        """The entities whose embeddings have the highest cosine with this one's, of a `type`.
+
+        For several names: each as `entity`, with its `answers`.
+        """
+        _check_count("--top", top)
+        opened, names = self._opened, _several(name)
+        asked = opened.graph, names, top, type, allow_unknown
+        if opened.has_code:
+            found = opened.use(
+                lambda x: answering.neighbors(x.scorer.entities, x.scorer.group, *asked)
+            )
+        else:
+            found = opened.read(
+                lambda run, group: answering.neighbors(run.rows("entities"), group, *asked)
+            )
+        if isinstance(name, str) or not isinstance(name, Iterable):
+            return found[0]
+        return Listing({"entity": str(x), "answers": y} for x, y in zip(names, found, strict=True))
+
+    def with_entities(self, triples: Any, **reading: Any) -> "Run":
+        """A run that also knows the new names of these edges, by rows that are fitted to them.
+
+        Nothing is stored, and the model stays as it is now.
+        """
+        columns, other = self._read_triples(triples, reading), copy.copy(self)
+
+        def extend(loaded: Loaded) -> Loaded:
+            return answering.extended(loaded, columns).kept(self._opened.job)
+
+        other._opened = self._opened.fixed_to(self._opened.use(extend, keep=True))
+        return other
 
     def export(
         self,
@@ -207,103 +313,68 @@ class Run:
         """
         from distkge.outputs.export import export
 
+        if self._opened.graph.entities > self.dataset.entities:
+            raise UserError("an export has no added entities; take their rows from `embeddings`")
         settings = Location.of(out), format, partitions, replace
-        return self._read(lambda run, group: export(run, *settings, group), together)
+        return self._opened.read(lambda run, group: export(run, *settings, group), together)
 
     def report(self, out: PathLike | None = None) -> str:
         """Write one self-contained HTML page, by default RUN/report.html. Returns its path."""
         from distkge.outputs.report import write_report
 
-        return self._read(lambda run, group: write_report(run, self._scorer(run, group), out))
-
-    @cached_property
-    def _names(self) -> Names:
-        return Names(self.dataset)
-
-    @cached_property
-    def _model(self) -> Model:
-        name = self.options.model
-        if name.startswith("custom:") and self._kind is None:
-            raise UserError(
-                f"a run holds no code, so name this one's model: --model FILE.py:{name[7:]}"
-            )
-        kind = find_model(self._kind or name)
-        model = build_model(kind, self.options)
-        if (model_name(kind), model.relation_width) != (name, self.stored.model["relation_width"]):
-            raise UserError(f"{kind.__name__} is not the model that this run trained ({name})")
-        return model
-
-    def _read(self, work: Callable[[RunFolder, Group], T], together: bool = False) -> T:
-        """Do work on one snapshot, which is rank 0's. If a running job deletes it, start again."""
-        with silenced(self._job.quiet), (join if together else alone)(self._job) as group:
-            for attempt in count(1):
-                with pinned(self.folder) as run:
-                    run.checkpoint = group.gather(self._same(run).checkpoint)[0]
-                    try:
-                        return work(run, group)
-                    except MissingShard:
-                        if self.stored.snapshot == run.snapshot:
-                            raise
-                        if group.size > 1 or attempt == MOST_TRIES:
-                            raise TrainingError(
-                                f"a job replaces the model of {self.folder} faster than it can be"
-                                " read; raise its --checkpoint-seconds, or wait for it"
-                            ) from None
-        raise AssertionError
-
-    def _same(self, run: RunFolder) -> RunFolder:
-        if (run.manifest["id"], run.dataset.fingerprint) != (self._id, self.dataset.fingerprint):
-            raise UserError(f"{self.folder} now holds another run; load it again")
-        run.dataset = self.dataset  # which has its footers at hand
-        return run
-
-    def _score(self, work: Callable[[Scorer], T], together: bool = False) -> T:
-        return self._read(lambda run, group: work(self._scorer(run, group)), together)
-
-    def _scorer(self, run: RunFolder, group: Group) -> Scorer:
-        return Scorer.of_run(run, self._model, self._job, group)
+        return self._opened.read(
+            lambda run, group: write_report(run, self._opened.load(run, group), out)
+        )
 
     def _rows(self, table: str, ids: np.ndarray) -> np.ndarray:
-        return self._read(lambda run, _: look_up(run.rows(table), ids, Group()).numpy())
+        if not self._opened.has_code:
+            return self._opened.read(lambda run, _: look_up(run.rows(table), ids, Group()).numpy())
+        return self._opened.use(
+            lambda x: look_up(getattr(x.scorer, table), ids, x.scorer.group).cpu().numpy()
+        )
 
-    def _triple_ids(
-        self, triples: Any, reading: dict[str, Any], required: bool
-    ) -> tuple[list, np.ndarray]:
-        from distkge.inference.triples import read_triples, triple_ids
+    def _read_triples(self, triples: Any, reading: dict[str, Any]) -> list[pa.Array]:
+        from distkge.inference.triples import read_triples
 
-        columns = read_triples(triples, _reading(reading, True), self.dataset)
-        return columns, triple_ids(columns, self._names, required)
+        return read_triples(triples, _reading(reading, True), self.dataset)
 
-    def _answers(
+    def _to_rank(
         self,
-        queries: np.ndarray,
-        top: int,
-        include_known: bool,
-        candidates: Sequence[str] | None,
-        any_type: bool,
-    ) -> list[Predictions]:
-        _check_count("--top", top)
-        mask, top = None, min(top, self.dataset.entities)
-        if candidates is not None:
-            if not len(allowed := self._names.entity_ids(_several(candidates))):
-                raise UserError("--candidates has no names")
-            mask = by_list(allowed)
-        elif self.dataset.manifest["types"] and not any_type:
-            mask = by_type(self.dataset)
-        settings = queries, top, include_known, mask
-        found = self._score(lambda scorer: prediction.predict(self.dataset, scorer, *settings))
-        return self._named(*found)
+        split: str | None,
+        triples: Any,
+        limit: int | None,
+        reading: dict[str, Any],
+        has_file: bool = False,
+    ) -> ImportOptions:
+        """Check the arguments that choose triples to rank."""
+        if split and triples is not None:
+            raise UserError("give --split or --triples, not both")
+        if split and split not in self.dataset.sizes:
+            raise UserError(f"--split takes train, valid or test; not {split!r}")
+        if limit is not None:
+            _check_count("--limit", limit)
+        return _reading(reading, has_file or triples is not None)
 
-    def _named(self, ids: np.ndarray, scores: np.ndarray) -> list[Predictions]:
-        found = scores > -np.inf
-        names = iter(self._names.entities(ids[found]))
-        return [
-            [
-                {"rank": i, "name": next(names), "score": float(s)}
-                for i, s in enumerate(row[kept], 1)
-            ]
-            for row, kept in zip(scores, found, strict=True)
-        ]
+    def _asking(
+        self, top: int, include_known: bool, candidates: Any, any_type: bool, *odds: Any
+    ) -> Asking:
+        _check_count("--top", top)
+        among = None if candidates is None else self._opened.candidates(tuple(_several(candidates)))
+        typed = bool(self._opened.graph.types) and not any_type
+        return Asking(top, include_known, among, typed, self._odds(*odds))
+
+    def _odds(self, probability: bool, base_rate: float | None, false_triples: Any) -> Odds | None:
+        if not probability:
+            if base_rate is not None or false_triples:
+                raise UserError("--base-rate and --false-triples are for --probability")
+            return None
+        if base_rate is not None and not 0 < base_rate < 1:
+            raise UserError(f"--base-rate must lie between 0 and 1, not {base_rate}")
+        from distkge.judging import calibration
+
+        return Odds(
+            lambda loaded: calibration(self._opened, loaded, false_triples), base_rate or 0.5
+        )
 
 
 def _several(names: Any) -> list[Any]:
@@ -316,7 +387,7 @@ def _reading(options: dict[str, Any], has_triples: bool) -> ImportOptions:
             raise UserError(f"there is no option {name!r} here{suggestion(name, READING)}")
         if not has_triples:
             raise UserError(f"{flag(name)} says how to read triples, and none are given")
-    return build(ImportOptions, options)
+    return build(ImportOptions, options) if options else NO_OPTIONS
 
 
 def _check_count(option: str, count: int) -> None:

@@ -19,7 +19,7 @@ def score(options, h, r, t):
         return (h * r * t).sum(-1)
     if name == "complex":
         return (as_complex(h) * as_complex(r) * as_complex(t).conj()).sum(-1).real
-    if name == "rescal":
+    if name in ("rescal", "tucker"):
         return torch.einsum("...i,ij,...j->...", h, r.view(d, d), t)
     if name == "rotate":
         difference = (as_complex(h) * torch.exp(1j * r) - as_complex(t)).abs()
@@ -64,8 +64,10 @@ def penalty(options, anchor, r, target, query):
     return sum((x ** (3 if options.regularizer == "n3" else 2)).sum() for x in sizes)
 
 
-def edge_terms(options, graph, entities, relations, edge, negatives):
+def edge_terms(options, graph, tables, edge, negatives):
     """Loss + regulariser of an edge, over both sides. Each side has (id, log share) pairs."""
+    entities, relations, *core = tables
+    relations = relations @ core[0] if core else relations  # TuckER is RESCAL with such matrices
     h, r, t = edge
     total = 0
     for side, (anchor, target) in enumerate([(h, t), (t, h)]):

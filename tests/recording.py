@@ -47,7 +47,8 @@ def _record(dataset, values, group):
         tables = trainer.tables.values()
 
         def snapshot():
-            return [look_up(table, np.arange(table.count), group).tolist() for table in tables]
+            rows = [look_up(table, np.arange(table.count), group).tolist() for table in tables]
+            return rows + [one.flatten(1).tolist() for one in trainer.parameters.trained]
 
         before, steps, step = snapshot(), [], trainer.step
         sums = [torch.zeros(table.count + 1, table.width, dtype=torch.float64) for table in tables]
@@ -105,14 +106,14 @@ def assert_replays(folder, recording, tolerance=2e-4):
     options, graph = TrainOptions(**recording["options"]), naive.Graph(Dataset(folder))
     tables = [torch.tensor(x, dtype=torch.float64, requires_grad=True) for x in recording["before"]]
     names = options.optimizer, OPTIMIZERS[options.optimizer].for_relations or options.optimizer
-    optimizers = list(map(naive.Optimizer, names, tables))
+    optimizers = list(map(naive.Optimizer, (*names, names[1]), tables))
     weights = {edge: naive.frequency_weight(options, graph, edge) for edge in graph.train}
     unit = np.mean(list(graph.train.values()))
     scale = len(weights) / sum(weights.values())
     weights = {edge: weight * graph.train[edge] / unit for edge, weight in weights.items()}
     for index, step in enumerate(recording["steps"]):
         work = [(tuple(edge), drawn) for edges, drawn in chunks_of(step) for edge in edges]
-        terms = (weights[e] * naive.edge_terms(options, graph, *tables, e, n) for e, n in work)
+        terms = (weights[e] * naive.edge_terms(options, graph, tables, e, n) for e, n in work)
         objective = scale * sum(terms) / (2 * len(work))
         loss = sum(rank["loss"] for rank in step)
         np.testing.assert_allclose(loss, objective.item(), rtol=tolerance)
@@ -122,10 +123,12 @@ def assert_replays(folder, recording, tolerance=2e-4):
         touched = (
             range(graph.entities) if options.negatives == "all" else entities,
             range(len(tables[1])) if options.relation_prediction else relations,
+            range(len(tables[-1])),
         )
         decay = 1 - index / len(recording["steps"]) * (options.lr_decay == "linear")
-        rates, gradients = (options.lr, options.relation_lr), torch.autograd.grad(objective, tables)
-        for optimizer, rows, g, rate in zip(optimizers, touched, gradients, rates, strict=True):
+        rates = options.lr, options.relation_lr, options.relation_lr
+        gradients = torch.autograd.grad(objective, tables)
+        for optimizer, rows, g, rate in zip(optimizers, touched, gradients, rates, strict=False):
             optimizer.step(sorted(rows), g, rate * decay)
     for before, after, table in zip(recording["before"], recording["after"], tables, strict=True):
         moved = table.detach().numpy() - before

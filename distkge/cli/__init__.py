@@ -25,7 +25,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         given = {k: v for k, v in vars(parser.parse_args(arguments)).items() if v is not None}
         command, quiet = given.pop("command"), given.pop("quiet")
-        if quiet and command in (train.train, bench.bench):  # whose workers must know too
+        if quiet and command in (
+            train.train,
+            train.tune,
+            bench.bench,
+        ):  # whose workers must know too
             given["quiet"] = True
         # A rank that waits for its peers would not get to a handler.
         unwinds = command is query.export or not is_launched()

@@ -17,7 +17,8 @@ def add_commands(commands: Any) -> None:
 
 def doctor(values: dict[str, Any]) -> None:
     """Check the devices, and under torchrun the ranks, before a long job."""
-    from distkge.doctor.examine import examine, versions
+    from distkge.doctor.examine import examine
+    from distkge.support.versions import versions
 
     as_json, out = values.pop("json"), values.pop("out", None)
 

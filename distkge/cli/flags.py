@@ -40,8 +40,10 @@ def add_options(
         if field.name in (*without, "quiet") or (only and field.name not in only):
             continue
         allowed, text, choices = kinds(field), field.metadata["help"], field.metadata["choices"]
-        if field.default not in (None, ()) and field.default is not False:
-            text += f" (default: {field.default})"
+        if rule := field.metadata["rule"] or (field.default not in (None, ()) and field.default):
+            text += f" (default: {rule})"
+        elif field.default is False or field.default == 0:
+            text += " (default: off)" if bool in allowed else " (default: 0)"
         settings: dict[str, Any] = {"help": text.replace("%", "%%"), "default": None}
         if bool in allowed:
             settings["action"] = argparse.BooleanOptionalAction

@@ -11,6 +11,17 @@ from distkge.support.declare import build
 from distkge.support.errors import UserError
 
 DATA = "a prepared dataset, files of triples, 'demo', or a benchmark's name such as fb15k-237"
+COMMON = (
+    "model",
+    "dim",
+    "epochs",
+    "loss",
+    "regularization",
+    "lr",
+    "batch_size",
+    "negatives",
+    "seed",
+)
 
 
 def add_commands(commands: Any) -> None:
@@ -22,11 +33,32 @@ def add_commands(commands: Any) -> None:
     parser = command(commands, "train", train)
     parser.add_argument("data", metavar="DATA", help=DATA)
     parser.add_argument("--out", required=True, metavar="RUN", help="the folder to make or resume")
+    parser.add_argument("--json", action="store_true", help="at the end, print RUN/results.json")
     add_training(parser)
     add_options(parser, "import options, for raw input", ImportOptions, without=["memory"])
 
+    parser = command(commands, "tune", tune)
+    parser.add_argument("data", metavar="DATA", help=DATA)
+    parser.add_argument(
+        "--out", required=True, metavar="STUDY", help="the folder to make or resume"
+    )
+    budget = parser.add_mutually_exclusive_group()
+    budget.add_argument("--seconds", type=float, metavar="S", help="search for so long")
+    budget.add_argument("--trials", type=int, metavar="N", help="or until N trials (default: 30)")
+    space = (
+        "what to vary (default: the main options, around their defaults); those given stay fixed"
+    )
+    parser.add_argument("--space", metavar="FILE.toml", help=space)
+    add_training(parser)
+    add_options(parser, "import options, for raw input", ImportOptions, without=["memory"])
+
+    parser = command(commands, "compare", compare)
+    parser.add_argument("runs", metavar="RUN", nargs="+", help="finished runs")
+    parser.add_argument("--csv", action="store_true", help="print CSV")
+    add_json(parser)
+
     parser = command(commands, "info", info)
-    parser.add_argument("folder", metavar="DATASET|RUN")
+    parser.add_argument("folder", metavar="DATASET|RUN", help="a folder that prepare or train made")
     add_json(parser)
 
     parser = command(commands, "patterns", patterns)
@@ -38,8 +70,9 @@ def add_commands(commands: Any) -> None:
 def add_training(parser: Parser) -> None:
     parser.add_argument("--recipe", metavar="NAME", help="named options, such as rotate-fb15k-237")
     parser.add_argument("--config", metavar="FILE.toml", help="options from a file; flags win")
-    add_options(parser, "what is learnt (defaults suit the model and the graph)", TrainOptions)
+    add_options(parser, "common options", TrainOptions, only=COMMON)
     add_options(parser, "where and how", JobOptions)
+    add_options(parser, "more of what is learnt", TrainOptions, without=COMMON)
 
 
 def training_options(values: dict[str, Any]) -> dict[str, Any]:
@@ -53,7 +86,31 @@ def prepare(values: dict[str, Any]) -> None:
 
 def train(values: dict[str, Any]) -> None:
     """Train embeddings, or resume a run."""
-    api.fit(values.pop("data"), values.pop("out"), training_options(values))
+    data, out, as_json = (values.pop(name) for name in ("data", "out", "json"))
+    api.fit(data, out, training_options(values))
+    if as_json:
+        from distkge.store.run import RunFolder
+
+        show(RunFolder(out).results(), True)
+
+
+def tune(values: dict[str, Any]) -> None:
+    """Search for good options on the validation split, and write them to STUDY/best.toml."""
+    api.tune(**values)
+
+
+def compare(values: dict[str, Any]) -> None:
+    """Tabulate runs by the options that differ, with the mean and spread over seeds."""
+    from distkge.outputs import listing
+
+    table = api.compare(values["runs"])
+    filled = [name for name in table.column_names if table[name].null_count < len(table)]
+    text = (
+        "".join(listing.lines(table, ",")).rstrip()
+        if values["csv"]
+        else listing.aligned(table.select([*filled[1:], "runs"]))
+    )
+    show(table.to_pylist(), values["json"], text)
 
 
 def info(values: dict[str, Any]) -> None:

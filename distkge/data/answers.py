@@ -4,12 +4,10 @@ An edge (h, r, t) answers two queries: (h, r) with t, and (t, R + r) with h. We 
 its directions, and a query's key is anchor * 2R + direction.
 """
 
-from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from distkge.data.dataset import Cell, Dataset
 from distkge.data.keys import expand
 
 
@@ -46,13 +44,7 @@ class Answers(NamedTuple):
         rows, offsets = expand(counts)
         return rows, (self.pairs[first[rows] + offsets] & 0xFFFFFFFF) - ids.start
 
-
-def read_answers(
-    dataset: Dataset, cells: Iterable[Cell], keep: Callable[[np.ndarray], np.ndarray]
-) -> Answers:
-    """Stream the cells, and index those of their (anchor, direction, answer) that `keep` marks."""
-    found = [np.empty((0, 3), np.int32)]
-    for cell in cells:
-        queries = both_ways(dataset.read(cell).triples, dataset.relations)
-        found.append(queries[keep(queries)])
-    return Answers.of(np.concatenate(found), dataset.relations)
+    def of_query(self, key: int) -> np.ndarray:
+        at = self.keys.searchsorted(key)
+        is_known = at < len(self.keys) and self.keys[at] == key
+        return self.pairs[self.offsets[at] : self.offsets[at + is_known]] & 0xFFFFFFFF

@@ -85,6 +85,17 @@ class Dataset:
                     table = file.read_row_group(group, columns)
                 yield table.slice(first - held.start, last - first)
 
+    def degrees(self) -> np.ndarray:
+        """The ends of train edges at each entity."""
+        pieces = self.entity_rows(range(self.entities), ["degree"])
+        return np.concatenate([piece["degree"].to_numpy() for piece in pieces])
+
+    @cached_property
+    def described_by(self) -> list[str]:
+        """`name`, and whichever of `type` and `label` the entities have."""
+        names = self._footer(self._files("entities")[0]).schema.names
+        return [name for name in ("name", "type", "label") if name in names]
+
     def entity_rows_at(self, ids: np.ndarray) -> pa.Table:
         """The rows of one or more sorted ids."""
         found = []

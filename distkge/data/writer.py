@@ -112,6 +112,7 @@ class DatasetWriter:
         undirected: Sequence[int] = (),
         options: dict[str, Any] | None = None,
         counts: dict[str, Any] | None = None,
+        extends: str | None = None,
     ) -> Dataset:
         """Write the relations (`name`, `edges`, and their types), then the manifest."""
         self._write_file("relations.parquet", iter([_with_large_names(relations)]), NAME_ENCODING)
@@ -128,6 +129,7 @@ class DatasetWriter:
             "undirected": list(undirected),
             "fingerprint": hashlib.sha256(content.encode()).hexdigest(),
             "input": input,
+            **({"extends": extends} if extends else {}),
             "options": options or {},
             "import": counts or {},
             "files": dict(sorted(self._files.items())),

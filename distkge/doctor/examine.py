@@ -1,18 +1,14 @@
 """Runs every check on every rank, and collects the results."""
 
 import os
-import platform
 import tempfile
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 import torch
 
-import distkge
 from distkge.doctor import cluster
 from distkge.doctor.compute import Check, device_checks, train_demo
 from distkge.importing.prepare import prepare
@@ -24,16 +20,7 @@ from distkge.support.console import silenced
 from distkge.support.errors import TrainingError, summary
 from distkge.support.storage import PathLike
 
-LIBRARIES = ("torch", "triton", "numba", "llvmlite", "numpy", "pyarrow", "fsspec")
 Result = dict[str, Any]  # name, ok and detail
-
-
-def versions() -> dict[str, str]:
-    found = {"distkge": distkge.__version__, "python": platform.python_version()}
-    for name in LIBRARIES:
-        with suppress(PackageNotFoundError):
-            found[name] = version(name)
-    return found | ({"cuda": torch.version.cuda} if torch.version.cuda else {})
 
 
 def examine(out: PathLike | None, job: JobOptions, tell: Callable[[Result], None]) -> list[Result]:

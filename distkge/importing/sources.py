@@ -22,7 +22,7 @@ from distkge.importing.readers.tables import InMemory
 from distkge.support.console import say
 from distkge.support.declare import suggestion
 from distkge.support.errors import UserError
-from distkge.support.storage import MARKER, Location
+from distkge.support.storage import MARKER, Location, PathLike
 
 Parts = dict[str, list[Part]]
 NODES = "nodes"  # among the parts, beside the splits
@@ -58,6 +58,21 @@ def find_parts(source: Any, options: ImportOptions) -> Iterator[Parts]:
         if not parts.get("train"):
             raise UserError(f"{source} has no train triples, only valid or test")
         yield parts
+
+
+@contextmanager
+def node_files(source: PathLike) -> Iterator[list[File]]:
+    with tempfile.TemporaryDirectory(prefix="distkge-") as scratch:
+        yield [*_data(_files(os.fspath(source), scratch)).values()]
+
+
+def split_files(folder: PathLike, split: str) -> list[str]:
+    """The files of a folder that are named for a split."""
+    with tempfile.TemporaryDirectory(prefix="distkge-") as scratch:
+        parts, _ = _named_splits(_files(os.fspath(folder), scratch), LOOSE_SPLIT_NAME)
+    if split not in parts:
+        raise UserError(f"{folder} has no file that is named for the {split} split")
+    return [part.name for part in parts[split]]
 
 
 def _give(parts: Parts, role: str, files: Sequence[Part]) -> None:

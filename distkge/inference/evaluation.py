@@ -5,20 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from distkge import kernels
-from distkge.data.dataset import Dataset
-from distkge.inference.candidates import by_type
+from distkge.inference.graph import Graph
 from distkge.inference.popularity import Popularity
-from distkge.inference.ranking import Ranking, summarize
+from distkge.inference.ranking import Ranking, scores_of
 from distkge.inference.scoring import Scorer
-from distkge.parallel.group import CPU
 from distkge.support.errors import UserError
 
 BREAKDOWNS = ("relation", "side", "kind")
 
 
+def ranks_of(graph: Graph, scorer: Scorer, triples: np.ndarray, typed: bool) -> np.ndarray:
+    ranking = Ranking(graph.dataset, triples, added=graph.added)
+    return ranking.ranks(scorer, graph.type_mask() if typed else None)
+
+
 def evaluate(
-    dataset: Dataset,
+    graph: Graph,
     scorer: Scorer,
     triples: np.ndarray,
     by: Sequence[str] = (),
@@ -27,16 +29,16 @@ def evaluate(
 ) -> dict[str, Any]:
     for name in set(by) - set(BREAKDOWNS):
         raise UserError(f"--by takes {', '.join(BREAKDOWNS)}; not {name!r}")
-    ranking, mask = Ranking(dataset, triples), by_type(dataset) if typed else None
-    ranks = ranking.ranks(scorer, mask)
-    on_host = kernels.for_device(CPU, scorer.plan.plain)
-    popularity = Popularity(dataset, on_host) if baseline or "kind" in by else None
-    popular = ranking.ranks(popularity, mask) if baseline else None  # type: ignore[arg-type]
+    dataset, ranking = graph.dataset, Ranking(graph.dataset, triples, added=graph.added)
+    ranks, popular = ranking.ranks(scorer, graph.type_mask() if typed else None), None
+    popularity = Popularity(dataset) if baseline or "kind" in by else None
+    if baseline and popularity:
+        sizes = np.bincount(graph.type_codes, minlength=len(graph.types)) if typed else None
+        popular = popularity.ranks(ranking, None if sizes is None else graph.takes @ sizes)
 
     def scores(which: Any) -> dict[str, Any]:
         """`which` indexes [sides, triples]."""
-        found = {**summarize(ranks[which]), "triples": ranks[which].shape[-1]}
-        return found if popular is None else {**found, "baseline": summarize(popular[which])}
+        return scores_of(ranks[which], None if popular is None else popular[which])
 
     def grouped(names: Sequence[str]) -> dict[str, Any]:
         """By a name for each relation, the largest group first."""

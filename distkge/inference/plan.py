@@ -84,7 +84,7 @@ class ScoringPlan:
     def _candidate_floats(self, height: int) -> float:
         """The copies of a candidate's row, and its scores with a mask for them."""
         is_dot = self.model.comparator == Comparator.DOT
-        per_score = 1.25 if is_dot else 2.25
+        per_score = 1.25 if is_dot and not self.model.transforms else 2.25
         copies = 2 + 2.5 * self.model.transforms
         if self.plain:
             per_score, copies = (5, copies) if is_dot else (10, copies + 8)
@@ -93,5 +93,5 @@ class ScoringPlan:
         return (
             copies * self.model.query_width
             + self.model.dim * self.model.transforms
-            + (per_score + self.model.transforms) * height
+            + per_score * height
         )

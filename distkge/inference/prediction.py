@@ -1,33 +1,42 @@
 """The best answers to queries, the scores of triples, and an entity's neighbours."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from distkge.data.answers import query_keys
-from distkge.data.dataset import Dataset
-from distkge.inference.ranking import NOT_FINITE, CandidateMask, filter_known, known_answers
+from distkge.data.answers import Answers, both_ways, query_keys
+from distkge.inference.graph import Graph
+from distkge.inference.plan import HOST_BLOCK
+from distkge.inference.ranking import NOT_FINITE, CandidateMask, filter_known
 from distkge.inference.scoring import Scorer, pieces
 from distkge.parallel.group import Group
 from distkge.support.console import progress
 from distkge.support.errors import TrainingError
-from distkge.tables.reader import TableReader, look_up
+from distkge.tables.reader import TableReader, cut, look_up
+
+Known = Callable[[np.ndarray], Answers]
 
 
 def predict(
-    dataset: Dataset,
+    graph: Graph,
     scorer: Scorer,
     queries: np.ndarray,
     top: int,
-    known: bool,
+    known: Known | None,
     mask: CandidateMask | None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Ids and scores [queries, top] for (anchor, direction). Where candidates run out, -inf."""
+    """Ids and scores [queries, top] for (anchor, direction). Where candidates run out, -inf.
+
+    What is `known` is left out, and so is the anchor, unless its relation has self-loops.
+    """
 
     def answer(asked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        answers = None if known else known_answers(dataset, asked)
-        places = answers and answers.places(query_keys(asked, dataset.relations))
+        answers = known(asked) if known else None
+        places = answers and answers.places(query_keys(asked, graph.relations))
+        selves = np.where(graph.has_loops[asked[:, 1] % graph.relations], -1, asked[:, 0])
         best = Best(len(asked), top, scorer.group.device)
 
         def visit(part: slice, ids: range, scores: Tensor) -> None:
@@ -35,6 +44,7 @@ def predict(
                 filter_known(scores, answers, places[part], ids)
             if mask:
                 scores.masked_fill_(mask(asked[part], ids).to(scores.device), -torch.inf)
+            _leave_out(scores, selves[part], ids)
             best.add(part, ids, scores)
             advance(scores.numel())
 
@@ -42,38 +52,52 @@ def predict(
         return best.result()
 
     ids, scores = np.empty((len(queries), top), np.int64), np.empty((len(queries), top), np.float32)
-    with progress("predicting", len(queries) * dataset.entities, "scores") as advance:
+    with progress("predicting", len(queries) * graph.entities, "scores") as advance:
         for indexes in scorer.passes(queries[:, 1], top):
             ids[indexes], scores[indexes] = answer(queries[indexes])
     return ids, scores + np.float32(scorer.model.margin)
 
 
-def score(scorer: Scorer, triples: np.ndarray) -> np.ndarray:
+def score(scorer: Scorer, triples: np.ndarray, both: bool = False) -> np.ndarray:
+    """With `both`, the mean of a triple's scores as a tail's query and as a head's."""
+    if both := both and scorer.reciprocal:
+        triples = both_ways(triples, scorer.relations.count // 2)
     scores = np.empty(len(triples), np.float32)
     with progress("scoring", len(triples), "triples") as advance:
         for indexes in scorer.passes(triples[:, 1]):
-            heads, relations, tails = triples[indexes].T
-            scores[indexes] = (
-                scorer.paired(scorer.ask(heads, relations, swept=False), tails).cpu().numpy()
-            )
+            anchors, directions, targets = triples[indexes].T
+            queries = scorer.ask(anchors, directions, swept=False)
+            scores[indexes] = scorer.paired(queries, targets).cpu().numpy()
             advance(len(indexes))
-    return scores + np.float32(scorer.model.margin)
+    return (scores.reshape(2, -1).mean(0) if both else scores) + np.float32(scorer.model.margin)
 
 
 def neighbors(
-    entities: TableReader, one: int, top: int, group: Group
+    entities: TableReader, ones: np.ndarray, top: int, mask: CandidateMask | None, group: Group
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The ids and cosines of the other entities that are nearest."""
-    direction = normalize(look_up(entities, np.array([one]), group))[0]
-    best = Best(1, top, group.device)
-    for ids, rows in pieces(entities):
-        rows = rows.to(group.device)
-        cosines = rows @ direction / rows.norm(dim=1).clamp(min=1e-30)
-        if one in ids:
-            cosines[one - ids.start] = -torch.inf
-        best.add(slice(1), ids, cosines[None])
-    found, values = best.result()
-    return found[0], values[0]
+    """For each entity, the ids and cosines of the others that are nearest."""
+    directions, best = normalize(look_up(entities, ones, group)), Best(len(ones), top, group.device)
+    height, step = (
+        HOST_BLOCK[0],
+        HOST_BLOCK[1] // max(entities.width, min(len(ones), HOST_BLOCK[0])),
+    )
+    for span, piece in pieces(entities):
+        for ids, rows in zip(cut(span, step), piece.split(step), strict=True):
+            rows = rows.to(group.device)
+            lengths = rows.norm(dim=1).clamp(min=1e-30)
+            for part in (slice(at, at + height) for at in range(0, len(ones), height)):
+                cosines = directions[part] @ rows.T / lengths
+                if mask:
+                    cosines.masked_fill_(mask(ones[part], ids).to(group.device), -torch.inf)
+                _leave_out(cosines, ones[part], ids)
+                best.add(part, ids, cosines)
+    return best.result()
+
+
+def _leave_out(scores: Tensor, ones: np.ndarray, ids: range) -> None:
+    """Take one entity out of each row of a block, if it is among its candidates."""
+    if len(rows := np.flatnonzero((ids.start <= ones) & (ones < ids.stop))):
+        scores.view(-1)[torch.from_numpy(rows * len(ids) + ones[rows] - ids.start)] = -torch.inf
 
 
 class Best:

@@ -1,12 +1,13 @@
 """Filtered ranks against all entities. Each worker counts rivals among the rows that it holds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from distkge.data.answers import Answers, both_ways, query_keys, read_answers
+from distkge.data.answers import Answers, both_ways, query_keys
 from distkge.data.dataset import SPLITS, Dataset
 from distkge.data.keys import KeySet
 from distkge.inference.scoring import Scorer
@@ -16,47 +17,58 @@ from distkge.support.console import progress
 from distkge.support.errors import TrainingError
 
 QUICK_TEST_SCORES = 1 << 30
+BEFORE_TEST = SPLITS[:2]
+NO_EDGES = np.empty((0, 3), np.int32)
 NOT_FINITE = "the model gives scores that are not finite; train at a lower --lr"
 
 # For queries (anchor, direction, target) and a range of ids: which candidates take no part.
 CandidateMask = Callable[[np.ndarray, range], Tensor]
 
 
-def known_answers(dataset: Dataset, queries: np.ndarray) -> Answers:
-    """What all splits answer to the queries, whose first columns are (anchor, direction)."""
-    keys = KeySet(query_keys(queries, dataset.relations))
-
-    def asked(edges: np.ndarray) -> np.ndarray:
-        return keys.find(query_keys(edges, dataset.relations))[0]
-
-    anchors = np.unique(queries[:, 0])
+def known_answers(
+    dataset: Dataset,
+    queries: np.ndarray,
+    splits: Sequence[str] = SPLITS,
+    more: np.ndarray = NO_EDGES,
+) -> Answers:
+    """What the splits and `more` triples answer to queries that start (anchor, direction)."""
+    keys, anchors = KeySet(query_keys(queries, dataset.relations)), np.unique(queries[:, 0])
 
     def has_anchor(ids: range) -> bool:
         return bool(np.searchsorted(anchors, ids.start) < np.searchsorted(anchors, ids.stop))
 
-    cells = (cell for split in SPLITS for cell in dataset.cells(split))
-    near = (cell for cell in cells if has_anchor(cell.heads) or has_anchor(cell.tails))
-    return read_answers(dataset, near, asked)
+    def answering(triples: np.ndarray) -> np.ndarray:
+        edges = both_ways(triples, dataset.relations)
+        return edges[keys.find(query_keys(edges, dataset.relations))[0]]
+
+    cells = (cell for split in splits for cell in dataset.cells(split))
+    near = (dataset.read(x).triples for x in cells if has_anchor(x.heads) or has_anchor(x.tails))
+    return Answers.of(np.concatenate([*map(answering, near), answering(more)]), dataset.relations)
 
 
 class Ranking:
-    """Ranks some triples, again and again if the model changes. They filter each other too."""
+    """Ranks some triples, again and again if the model changes.
 
-    def __init__(self, dataset: Dataset, triples: np.ndarray) -> None:
-        self._queries = both_ways(triples, dataset.relations)
-        keys = query_keys(self._queries, dataset.relations)
-        filters = (
-            known_answers(dataset, self._queries),
-            Answers.of(self._queries, dataset.relations),
-        )
-        self._filters = [(answers, answers.places(keys)) for answers in filters]
+    The `splits` filter them, and so do they themselves and any `added` edges.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        triples: np.ndarray,
+        splits: Sequence[str] = SPLITS,
+        added: np.ndarray = NO_EDGES,
+    ) -> None:
+        self.queries = both_ways(triples, dataset.relations)
+        self.known = known_answers(dataset, self.queries, splits, np.concatenate([triples, added]))
+        self.places = self.known.places(query_keys(self.queries, dataset.relations))
 
     def ranks(self, scorer: Scorer, mask: CandidateMask | None = None) -> np.ndarray:
         """float64 [2, n]: the rank of each tail, then of each head. Ties take their mean rank."""
-        count, held = len(self._queries), sum(map(len, scorer.entities.spans()))
+        count, held = len(self.queries), sum(map(len, scorer.entities.spans()))
         counts = np.empty((count, 3), np.int64)
         with progress("ranking", count * held, "scores") as advance:
-            for indexes in scorer.passes(self._queries[:, 1]):
+            for indexes in scorer.passes(self.queries[:, 1]):
                 counts[indexes] = self._count(scorer, indexes, mask, advance).cpu().numpy()
         above, equal, broken = counts.T
         if broken.any():
@@ -66,15 +78,14 @@ class Ranking:
     def _count(
         self, scorer: Scorer, indexes: np.ndarray, mask: CandidateMask | None, advance: Callable
     ) -> Tensor:
-        asked = self._queries[indexes]
+        asked = self.queries[indexes]
         queries = scorer.ask(asked[:, 0], asked[:, 1])
         targets = scorer.paired(queries, asked[:, 2])
         counts = torch.zeros(len(asked), 3, dtype=torch.int64, device=targets.device)
         counts[:, 2] = ~targets.isfinite()
 
         def visit(part: slice, ids: range, scores: Tensor) -> None:
-            for answers, places in self._filters:  # the target is among them
-                filter_known(scores, answers, places[indexes[part]], ids)
+            filter_known(scores, self.known, self.places[indexes[part]], ids)  # the target too
             if mask:
                 scores.masked_fill_(mask(asked[part], ids).to(scores.device), -torch.inf)
             counts[part] += scorer.kernels.count_higher(scores, targets[part])
@@ -85,8 +96,20 @@ class Ranking:
 
 
 def summarize(ranks: np.ndarray) -> dict[str, float]:
-    hits = {f"hits@{k}": float((ranks <= k).mean()) for k in (1, 3, 10)}
-    return {"mrr": float((1 / ranks).mean()), "mean_rank": float(ranks.mean()), **hits}
+    return {name: float(values.mean()) for name, values in _measures(ranks).items()}
+
+
+def scores_of(ranks: np.ndarray, popular: np.ndarray | None = None) -> dict[str, Any]:
+    """For [sides, triples]: the means, their standard errors over the triples, and a baseline's."""
+    count = ranks.shape[-1]
+    by_triple = _measures(ranks.reshape(-1, count)).items()
+    errors = {name: float(x.mean(0).std() / max(1, count - 1) ** 0.5) for name, x in by_triple}
+    found = {**summarize(ranks), "triples": count, "standard_error": errors}
+    return found if popular is None else {**found, "baseline": summarize(popular)}
+
+
+def _measures(ranks: np.ndarray) -> dict[str, np.ndarray]:
+    return {"mrr": 1 / ranks, "mean_rank": ranks, **{f"hits@{k}": ranks <= k for k in (1, 3, 10)}}
 
 
 def filter_known(scores: Tensor, answers: Answers, places: np.ndarray, ids: range) -> None:

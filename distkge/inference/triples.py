@@ -18,8 +18,13 @@ from distkge.inference.names import Names
 from distkge.support.errors import UserError
 
 
-def read_triples(source: Any, options: ImportOptions, dataset: Dataset) -> list[pa.Array]:
-    """The names of the heads, the relations and the tails. Pairs are read as the graph's were."""
+def read_triples(
+    source: Any, options: ImportOptions, dataset: Dataset, truth: bool | None = None
+) -> list[pa.Array]:
+    """The names of the heads, the relations and the tails. Pairs are read as the graph's were.
+
+    Where rows are marked true or false, `truth` takes only those of one kind.
+    """
     tally, relations = Tally(is_graph=False), dataset.relation_rows["name"]
     options = replace(options, relation=relations[0].as_py() if len(relations) == 1 else None)
     if not options.type_columns:
@@ -29,7 +34,10 @@ def read_triples(source: Any, options: ImportOptions, dataset: Dataset) -> list[
         parts = [part for split in SPLITS for part in splits.get(split, [])]
         batches = [batch for part in parts for batch in read(part, options, tally)]
     is_typed = any("head_type" in batch.schema.names for batch in batches)
-    batches = [batch.select(TRIPLE) for batch in batches]
+    for at, batch in enumerate(batches):
+        if truth is not None and "false" in batch.schema.names:
+            batch = batch.filter(pc.not_equal(batch["false"], truth))
+        batches[at] = batch.select(TRIPLE)
     if not batches:
         if isinstance(parts[0], InMemory):
             return [pa.array([], TEXT)] * len(TRIPLE)

@@ -2,7 +2,7 @@
 
 from distkge.models.algebra import Comparator
 from distkge.models.base import Model
-from distkge.models.bilinear import RESCAL, ComplEx, DistMult
+from distkge.models.bilinear import RESCAL, ComplEx, DistMult, TuckER
 from distkge.models.distance import RotatE, TransD, TransE, TransH, Translation, TransR
 
 __all__ = [
@@ -17,4 +17,5 @@ __all__ = [
     "TransH",
     "TransR",
     "Translation",
+    "TuckER",
 ]

@@ -1,5 +1,6 @@
 """What a model is: plain torch that turns an entity and a relation into a query."""
 
+import copy
 from collections.abc import Callable
 from functools import cached_property
 from typing import ClassVar
@@ -11,12 +12,12 @@ from distkge.models.algebra import Comparator, times
 from distkge.support.errors import UserError
 
 
-class Model:
+class Model(torch.nn.Module):
     """score(h, r, t) compares `query(h, r)` with `transform(t, r)`.
 
     Entities come as [..., edges, dim] and relations as [..., 1, relation_width]: the edges of one
     call share a relation, and the leading axes broadcast. A model knows nothing of storage,
-    devices or workers.
+    devices or workers. Parameters and buffers of its own are trained and saved with the rows.
     """
 
     comparators: ClassVar[tuple[Comparator, ...]] = (Comparator.DOT,)  # the first is the default
@@ -31,6 +32,7 @@ class Model:
     sgd_lr_share: ClassVar[float] = 1.0
 
     def __init__(self, dim: int, distance: str | None = None, margin: float = 0.0) -> None:
+        super().__init__()
         name = type(self).__name__
         if self.has_halves and dim % 2:
             raise UserError(f"{name} splits a row in two, so --dim must be even, not {dim}")
@@ -60,8 +62,12 @@ class Model:
     @cached_property
     def query_width(self) -> int:
         """The floats of a query, and so of a transformed candidate."""
-        rows = (torch.zeros(1, n, dtype=torch.float32) for n in (self.dim, self.relation_width))
-        return self.transform(*rows).shape[-1]
+        rows = (torch.zeros(1, n, dtype=torch.float64) for n in (self.dim, self.relation_width))
+        return self.for_scoring(torch.device("cpu")).transform(*rows).shape[-1]
+
+    def for_scoring(self, device: torch.device) -> "Model":
+        """A copy as it is now: in evaluation mode, in float64, and with no gradients."""
+        return copy.deepcopy(self).to(device, torch.float64).eval().requires_grad_(False)
 
     def init_entities(self, rows: Tensor, scale: float) -> None:
         rows.normal_(0, scale)

@@ -1,5 +1,6 @@
 """Models that score by a dot product."""
 
+import torch
 from torch import Tensor
 
 from distkge.models.base import Model
@@ -52,3 +53,24 @@ class RESCAL(Model):
 
     def _matrix(self, relation: Tensor) -> Tensor:
         return relation.squeeze(-2).unflatten(-1, (self.dim, self.dim))
+
+
+class TuckER(RESCAL):
+    """Balažević et al., 2019, with no batch norm. A relation mixes a shared core's matrices."""
+
+    formula = "h @ sum(r[k] * core[k]) @ t; the core, relation_width x dim x dim, is a parameter"
+    relation_layout = "r"
+
+    def __init__(self, dim: int, distance: str | None = None, margin: float = 0.0) -> None:
+        super().__init__(dim, distance, margin)
+        self.core = torch.nn.Parameter(torch.randn(self.relation_width, dim, dim) * 0.05)
+
+    @property
+    def relation_width(self) -> int:
+        return min(self.dim, 32)
+
+    def init_relations(self, rows: Tensor, scale: float) -> None:
+        rows.normal_(0, self.relation_width**-0.5)
+
+    def _matrix(self, relation: Tensor) -> Tensor:
+        return super()._matrix(relation @ self.core.flatten(1))

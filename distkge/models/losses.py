@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from distkge.options import TrainOptions
+from distkge.support.errors import UserError
 
 MASKED = -1e30  # the score of a masked negative: finite, so that no gradient turns into NaN
 
@@ -63,3 +64,24 @@ LOSSES: dict[str, Callable[[Tensor, Negatives, TrainOptions], Tensor]] = {
     "margin": margin,
     "reconstruction": reconstruction,
 }
+
+
+class OwnLoss(str):
+    """The name that a run stores for a user's loss, with the function for as long as it trains."""
+
+    function: Callable[[Tensor, Tensor], Tensor]
+
+    @classmethod
+    def of(cls, function: Callable[[Tensor, Tensor], Tensor]) -> "OwnLoss":
+        name = cls(f"custom:{getattr(function, '__name__', type(function).__name__)}")
+        name.function = function
+        return name
+
+    def __call__(self, positive: Tensor, negatives: Negatives, options: TrainOptions) -> Tensor:
+        losses = self.function(positive, negatives.scores())
+        if not isinstance(losses, Tensor) or losses.shape != positive.shape:
+            raise UserError(
+                f"the loss {self[7:]} must return a value for each positive score; sum or average"
+                " over the negatives' last axis alone"
+            )
+        return losses

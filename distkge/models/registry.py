@@ -1,13 +1,16 @@
-"""Finds a model's class: by name, or in a file that the user names."""
+"""Finds a model's class, or a loss: by name, or in a file that the user names."""
 
+import copy
 import os
 import runpy
+from collections.abc import Callable
 
 import torch
 
 from distkge import models
 from distkge.catalog import MODELS
 from distkge.models.base import Model
+from distkge.models.losses import LOSSES, OwnLoss
 from distkge.options import TrainOptions
 from distkge.support.declare import suggestion
 from distkge.support.errors import UserError
@@ -24,16 +27,32 @@ def find_model(model: str | type[Model]) -> type[Model]:
     if isinstance(model, str):
         if model.lower() in BUILT_IN:
             return BUILT_IN[model.lower()]
-        path, _, name = model.rpartition(":")
-        if not path:
-            hint = suggestion(model.lower(), list(MODELS)) or f"; take one of {', '.join(MODELS)}"
-            raise UserError(f"there is no model {model!r}{hint} (your own is FILE.py:CLASS)")
-        if not os.path.isfile(path):
-            raise UserError(f"--model {model}: there is no file {path}")
-        found = _run_file(path).get(name)
+        found = _in_file("model", model, list(MODELS))
     if not (isinstance(found, type) and issubclass(found, Model) and found.defines("query")):
         raise UserError(f"--model {model} is not a subclass of distkge.models.Model with a query")
     return found
+
+
+def find_loss(loss: str | Callable) -> str:
+    """A built-in name; or, for a function or FILE.py:NAME, a name that carries the function."""
+    if isinstance(loss, str) and loss in LOSSES:
+        return loss
+    found = _in_file("loss", loss, list(LOSSES)) if isinstance(loss, str) else loss
+    if not callable(found):
+        raise UserError(f"--loss {loss} is not a function of the positive and negative scores")
+    return OwnLoss.of(found)
+
+
+def _in_file(what: str, text: str, built_in: list[str]) -> object:
+    path, _, name = text.rpartition(":")
+    if not path:
+        hint = (
+            suggestion(text.lower(), built_in) or f"; --{what} takes one of {', '.join(built_in)}"
+        )
+        raise UserError(f"there is no {what} {text!r}{hint} (your own is FILE.py:NAME)")
+    if not os.path.isfile(path):
+        raise UserError(f"--{what} {text}: there is no file {path}")
+    return _run_file(path).get(name)
 
 
 def _run_file(path: str) -> dict[str, object]:
@@ -55,22 +74,30 @@ def model_name(model: type[Model]) -> str:
 
 
 def build_model(kind: type[Model], options: TrainOptions) -> Model:
-    with torch.random.fork_rng([]), torch.enable_grad():
-        state = torch.get_rng_state()
-        model = kind(options.dim, options.distance, options.margin)
-        is_random = not torch.equal(state, torch.get_rng_state())
-        if kind not in BUILT_IN.values() and (is_random or _has_weights(model)):
-            raise UserError(
-                f"{kind.__name__} has weights of its own, which would be neither trained nor"
-                " saved; keep them in the relations' rows, with a larger relation_width"
-            )
+    """On the host. The first values of its parameters follow from the seed."""
+
+    def build(seed: int) -> Model:
+        with torch.random.fork_rng([]), torch.enable_grad():
+            torch.default_generator.manual_seed(seed)
+            return kind(options.dim, options.distance, options.margin).float()
+
+    model = build(options.seed)
+    if kind not in BUILT_IN.values() and _has_loose_weights(model, build(options.seed ^ 1)):
+        raise UserError(
+            f"{kind.__name__} uses weights that are not among its parameters and buffers, and would"
+            " be neither trained nor saved; make them in __init__, as attributes or buffers"
+        )
     return model
 
 
-def _has_weights(model: Model) -> bool:
-    """Whether it holds a trainable tensor, or its scores depend on one."""
-    held = vars(model).values()
-    if any(isinstance(x, torch.nn.Module) and x.state_dict() for x in held):
-        return True
-    rows = [torch.ones(1, n, dtype=torch.float32) for n in (model.dim, model.relation_width)]
-    return model.query(*rows).requires_grad or model.transform(*rows).requires_grad
+def _has_loose_weights(model: Model, twin: Model) -> bool:
+    """Whether it scores otherwise than a twin with its state, or by another's trainable tensor."""
+    twin.load_state_dict(model.state_dict())
+    rows = [
+        torch.linspace(0.1, 1, n, dtype=torch.float32)[None]
+        for n in (model.dim, model.relation_width)
+    ]
+    with torch.enable_grad():
+        pair = (copy.deepcopy(one).eval().requires_grad_(False) for one in (model, twin))
+        ours, theirs = (torch.cat([x.query(*rows), x.transform(*rows)], -1) for x in pair)
+    return ours.requires_grad or not ours.allclose(theirs, equal_nan=True)

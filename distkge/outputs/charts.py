@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from html import escape
 
 WIDTH, HEIGHT, LEFT, BOTTOM, EDGE = 440, 220, 52, 34, 12
+COLOURS = ("#3b78c4", "#e8833a", "#3fa45b", "#d1495b", "#8e6bbf", "#8c6d4f", "#e37fc0", "#2bb3c0")
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
@@ -64,6 +65,39 @@ def bars(title: str, seconds: dict[str, float]) -> str:
             _label(f"{value:,.1f} s", 96 + length, y + 13, "start"),
         ]
     return figure(title, "".join(parts), height=26 * len(seconds) + 8)
+
+
+def intervals(title: str, rows: Sequence[tuple[str, float, float, float]]) -> str:
+    """For each name: a score from 0 to 1, its margin of error, and a baseline's score."""
+    left, width, bottom = 330, 520, 20 * len(rows) + 4
+
+    def x_of(value: float) -> float:
+        return round(left + width * min(1, max(0, value)), 1)
+
+    parts = [f'<path class=grid d="M{x_of(x / 4)} 0V{bottom}"/>' for x in range(5)]
+    parts += [_label(f"{x / 4:g}", x_of(x / 4), bottom + 14) for x in range(5)]
+    for row, (name, value, margin, baseline) in enumerate(rows):
+        y = 12 + 20 * row
+        parts += [
+            _label(name if len(name) < 54 else "…" + name[-52:], left - 10, y + 4, "end"),
+            f'<polyline points="{x_of(value - margin)},{y} {x_of(value + margin)},{y}"/>',
+            f'<circle cx="{x_of(value)}" cy="{y}" r="3.5"/>',
+            f'<circle cx="{x_of(baseline)}" cy="{y}" r="3" fill="none" stroke="#888"/>',
+        ]
+    return figure(title, "".join(parts), left + width + 20, bottom + 20)
+
+
+def scatter(title: str, groups: dict[str, list[list[float]]]) -> str:
+    """Points with coordinates from 0 to 1, in a colour for each group."""
+    side, parts = 520, []
+    for row, ((name, points), colour) in enumerate(zip(groups.items(), COLOURS, strict=False)):
+        dots = (
+            f'<circle cx="{8 + x * side:.0f}" cy="{8 + y * side:.0f}" r="2.2"/>' for x, y in points
+        )
+        key = f'<circle cx="{side + 34}" cy="{14 + 20 * row}" r="5"/>'
+        parts.append(f'<g fill="{colour}" fill-opacity=".6">{"".join(dots)}{key}</g>')
+        parts.append(_label(name[:36], side + 46, 18 + 20 * row, "start"))
+    return figure(title, "".join(parts), side + 280, side + 16)
 
 
 def angles(title: str, counts: Sequence[int]) -> str:

@@ -1,7 +1,4 @@
-r"""Names in text formats. A character that would be misread becomes \xHH or \uHHHH.
-
-Python's `re.sub(r"\\x(..)|\\u(....)", lambda m: chr(int(m[1] or m[2], 16)), text)` undoes it.
-"""
+r"""Names in text formats. A character that would be misread becomes \xHH or \uHHHH."""
 
 import re
 
@@ -22,3 +19,7 @@ def as_cell(name: str) -> str:
 
 def as_word(name: str) -> str:
     return _IN_WORDS.sub(_code, name)
+
+
+def unescaped(text: str) -> str:
+    return re.sub(r"\\x([0-9a-f]{2})|\\u([0-9a-f]{4})", lambda x: chr(int(x[1] or x[2], 16)), text)

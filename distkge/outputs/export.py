@@ -9,18 +9,20 @@ from typing import Any
 import pyarrow as pa
 import torch
 
-from distkge.inference.names import labels
+from distkge.inference.names import full_names
 from distkge.outputs.formats import FORMATS, ExportPart, NamedRows, vectors
 from distkge.outputs.replacing import Replacement
 from distkge.parallel.group import Group
 from distkge.parallel.schedule import Partitioning
 from distkge.store.run import RunFolder
+from distkge.store.shards import write_tensors
 from distkge.support.console import progress
 from distkge.support.errors import UserError
 from distkge.support.storage import Location, read_manifest, write_manifest
 from distkge.tables.reader import cut
 
 MANIFEST = "model.json"
+PARAMETERS = "parameters.safetensors"
 PIECE_FLOATS = 1 << 21
 MOST_THREADS = 8
 
@@ -84,6 +86,9 @@ def _write(
                 written = list(pool.map(write, work))
             finally:
                 stop.set()
+        if group.rank == 0 and (parameters := run.parameters()):
+            write_tensors(folder, PARAMETERS, parameters)
+            written.append({PARAMETERS: (folder / PARAMETERS).describe()})
     files = {k: v for rank in group.gather(written) for part in rank for k, v in part.items()}
     manifest = {
         "file_format": format,
@@ -102,13 +107,12 @@ def _entity_pieces(
     run: RunFolder, ids: range, advance: Any, stop: threading.Event
 ) -> Iterator[NamedRows]:
     dataset, saved, start = run.dataset, run.rows("entities"), ids.start
-    columns = ["name", "type"][: 1 + bool(dataset.manifest["types"])]
-    for rows in dataset.entity_rows(ids, columns):
+    for rows in dataset.entity_rows(ids, dataset.described_by):
         for span in cut(range(start, start + len(rows)), max(1, PIECE_FLOATS // saved.width)):
             if stop.is_set():
                 raise CancelledError
             piece = rows.slice(span.start - start, len(span))
-            yield NamedRows(piece, labels(piece, dataset), saved.read(span).numpy())
+            yield NamedRows(piece, full_names(piece, dataset), saved.read(span).numpy())
             advance(len(span))
         start += len(rows)
 

@@ -22,8 +22,8 @@ TEXT = pa.large_string()
 
 @dataclass(frozen=True)
 class NamedRows:
-    columns: pa.Table  # name, and perhaps type or reverse_embedding
-    labels: pa.ChunkedArray  # names that are unique
+    columns: pa.Table  # name, and perhaps type, label or reverse_embedding
+    names: pa.ChunkedArray  # unique, and so with their types where they need them
     values: np.ndarray  # float32 [rows, width]
 
 
@@ -87,7 +87,7 @@ def _raw(part: ExportPart, file: IO[bytes]) -> None:
         opening = "["
         for piece in part.pieces:
             file.write(np.ascontiguousarray(piece.values).data.cast("B"))
-            names.write((opening + json.dumps(piece.labels.to_pylist(), indent=0)[1:-2]).encode())
+            names.write((opening + json.dumps(piece.names.to_pylist(), indent=0)[1:-2]).encode())
             opening = ","
         names.write(b"\n]\n")
 
@@ -97,9 +97,10 @@ def tsv(part: ExportPart) -> None:
     with part.create(".tsv") as file, part.create(".metadata.tsv") as metadata:
         for index, (piece, numbers) in enumerate(_as_text(part, "\t")):
             file.write(_lines(numbers))
-            columns = [piece.labels, *piece.columns.drop_columns("name").columns]
-            metadata.write(b"name\ttype\n" * (index == 0 and len(columns) == 2))
-            rows = zip(*(column.to_pylist() for column in columns), strict=True)
+            columns = [piece.names, *piece.columns.drop_columns("name").columns]
+            header = "\t".join(piece.columns.column_names) + "\n"
+            metadata.write(header.encode() * (index == 0 and len(columns) > 1))
+            rows = zip(*(column.fill_null("").to_pylist() for column in columns), strict=True)
             metadata.write("".join("\t".join(map(as_cell, row)) + "\n" for row in rows).encode())
 
 
@@ -107,7 +108,7 @@ def word2vec(part: ExportPart) -> None:
     with part.create(".txt") as file:
         file.write(f"{part.shape[0]} {part.shape[1]}\n".encode())
         for piece, numbers in _as_text(part, " "):
-            words = pa.array(map(as_word, piece.labels.to_pylist()), TEXT)
+            words = pa.array(map(as_word, piece.names.to_pylist()), TEXT)
             file.write(_lines(pc.binary_join_element_wise(words, numbers, _text(" "))))
 
 

@@ -6,11 +6,13 @@ from html import escape
 from typing import Any
 
 import numpy as np
+import torch
+from torch.nn.functional import normalize
 
 from distkge.data.patterns import find_patterns
 from distkge.inference.evaluation import BREAKDOWNS, evaluate
+from distkge.inference.loaded import Loaded
 from distkge.inference.ranking import quick_test_size, triples_to_rank
-from distkge.inference.scoring import Scorer
 from distkge.outputs import charts
 from distkge.parallel.group import Group
 from distkge.store.run import RunFolder
@@ -19,6 +21,7 @@ from distkge.support.storage import Location, PathLike
 from distkge.tables.reader import look_up
 
 MOST_ROWS = 300
+MOST_BARS, EXAMPLES, POINTS = 20, 6, 2000
 MOST_ANGLES = 24  # relations whose angles are drawn
 START = b"<!doctype html><html lang=en><meta charset=utf-8><meta name=generator content=distkge>"
 HEAD = """
@@ -42,7 +45,7 @@ polyline { fill: none; stroke: #3b78c4; stroke-width: 2 }
 """
 
 
-def write_report(run: RunFolder, scorer: Scorer, out: PathLike | None) -> str:
+def write_report(run: RunFolder, loaded: Loaded, out: PathLike | None) -> str:
     file = run.folder / "report.html" if out is None else Location.of(out)
     if file.exists() and (file.children() or file.fs.cat_file(file.path, 0, len(START)) != START):
         raise UserError(f"{file} exists, and is not a distkge report; choose another --out")
@@ -55,9 +58,11 @@ def write_report(run: RunFolder, scorer: Scorer, out: PathLike | None) -> str:
     options = [(k.replace("_", "-"), str(v)) for k, v in info["options"].items() if v is not None]
     sections = {
         "Training": _training(run.metrics()),
-        **_scores(run, scorer),
+        **_scores(run, loaded),
+        "Example predictions": _examples(run, loaded),
+        "Embeddings": _embeddings(loaded),
         "Patterns in the graph": _patterns(run),
-        "Angles": _angles(run) if scorer.model.has_angles else "",
+        "Angles": _angles(run) if loaded.scorer.model.has_angles else "",
         "Options": charts.table(("option", "value"), options),
     }
     body = "".join(f"<h2>{escape(title)}</h2>{html}" for title, html in sections.items() if html)
@@ -83,40 +88,103 @@ def _training(metrics: list[dict[str, Any]]) -> str:
     return html
 
 
-def _scores(run: RunFolder, scorer: Scorer) -> dict[str, str]:
+def _scores(run: RunFolder, loaded: Loaded) -> dict[str, str]:
     split = "test" if run.dataset.sizes["test"] else "valid"
     triples, _ = triples_to_rank(run, split, quick_test_size(run.options, run.dataset))
     if not len(triples):
         return {"Scores": _text("The graph has no held-out triples, and so no scores.")}
-    found = evaluate(run.dataset, scorer, triples, BREAKDOWNS, baseline=True)
-    keys = "triples", "mrr", "hits@1", "hits@10"
+    found = evaluate(loaded.graph, loaded.scorer, triples, BREAKDOWNS, baseline=True)
+
+    def margin(scores: dict[str, Any]) -> float:
+        return 2 * scores["standard_error"]["mrr"]
 
     def table(title: str, groups: dict[str, Any]) -> str:
-        rows = [(name, *(s[k] for k in keys), s["baseline"]["mrr"]) for name, s in groups.items()]
-        return _capped((title, "triples", "MRR", "hits@1", "hits@10", "popularity's MRR"), rows)
+        """A lone group would only repeat the whole."""
+        rows = [
+            (
+                name,
+                s["triples"],
+                s["mrr"],
+                margin(s),
+                s["hits@1"],
+                s["hits@10"],
+                s["baseline"]["mrr"],
+            )
+            for name, s in groups.items()
+        ]
+        header = title, "triples", "MRR", "±", "hits@1", "hits@10", "popularity's MRR"
+        return _capped(header, rows) * (len(rows) > 1)
 
     protocol = f"Filtered ranks among all entities, on {len(triples):,} {split} triples."
     sides = {f"{side}s": scores for side, scores in found["by_side"].items()}
-    overall = table("predicting", {"both sides": found, **sides}) + table("kind", found["by_kind"])
+    overall = table("predicting", {"both sides": found, **sides})
+    if len(found["by_kind"]) < len(relations := found["by_relation"]):
+        overall += table("kind", found["by_kind"])
+    bars = [(k, s["mrr"], margin(s), s["baseline"]["mrr"]) for k, s in relations.items()]
+    picture = charts.intervals(
+        "MRR of the largest relations (●), and popularity's (○)", bars[:MOST_BARS]
+    )
     return {
-        "Scores": _text(protocol) + overall,
-        "Scores by relation": table("relation", found["by_relation"]),
+        "Scores": _text(f"{protocol} ± is two standard errors.") + overall,
+        "Scores by relation": (picture + table("relation", relations)) * (len(relations) > 1),
     }
+
+
+def _examples(run: RunFolder, loaded: Loaded) -> str:
+    """For a held-out head of each of the largest relations."""
+    graph = loaded.graph
+    triples, _ = triples_to_rank(run, "test" if run.dataset.sizes["test"] else "train", 1000)
+    _, firsts, counts = np.unique(triples[:, 1], return_index=True, return_counts=True)
+    queries = triples[firsts[np.argsort(-counts, kind="stable")[:EXAMPLES]], :2]
+    found = loaded.answers(queries, min(3, graph.entities), False, None, bool(graph.types))
+
+    def shown(ids: np.ndarray) -> str:
+        return "  ·  ".join(row.get("label") or row["name"] for row in graph.names.describe(ids))
+
+    rows = [
+        (shown(query[:1]), graph.names.relations[query[1]], shown(ids))
+        for query, (ids, _) in zip(queries, found, strict=True)
+    ]
+    return charts.table(("head", "relation", "the best tails that the graph lacks"), rows)
+
+
+def _embeddings(loaded: Loaded) -> str:
+    """A sample of each of the largest types, along the two main axes of their directions."""
+    graph, random = loaded.graph, np.random.default_rng(0)
+    groups = {"entities": np.arange(graph.entities)}
+    if graph.types:
+        largest = np.argsort(-np.bincount(graph.type_codes), kind="stable")[: len(charts.COLOURS)]
+        groups = {graph.types[code]: np.flatnonzero(graph.type_codes == code) for code in largest}
+    samples = [random.permutation(ids)[: POINTS // len(groups)] for ids in groups.values()]
+    rows = look_up(loaded.scorer.entities, np.concatenate(samples), loaded.scorer.group).cpu()
+    if min(rows.shape) < 3:
+        return ""
+    rows = normalize(rows) - normalize(rows).mean(0)
+    points = (rows @ torch.linalg.svd(rows, full_matrices=False).Vh[:2].T).numpy()
+    points = (points - points.min(0)) / np.ptp(points, axis=0).clip(min=1e-12)
+    parts = np.split(points, np.cumsum([*map(len, samples)])[:-1])
+    drawn = {name: part.tolist() for name, part in zip(groups, parts, strict=True)}
+    return charts.scatter(f"{len(rows):,} entities, on their two principal components", drawn)
 
 
 def _patterns(run: RunFolder) -> str:
     report = find_patterns(run.dataset)
     shown: Counter[str] = Counter()
     rows = []
-    for found in report.patterns:
+    # Most relations are antisymmetric, and between two types all are.
+    patterns = [found for found in report.patterns if found["pattern"] != "antisymmetry"]
+    for found in patterns:
         shown[found["pattern"]] += 1
         if shown[found["pattern"]] <= 10:
             names = "  ·  ".join(found["relations"])
             rows.append((found["pattern"], names, found["support"], float(found["confidence"])))
-    note = f"The best-supported of each kind, of {len(report.patterns):,} in all."
-    if report.given_away is not None:
+    note = (
+        f"The best-supported symmetries, inversions and compositions, of {len(patterns):,} in all."
+    )
+    if report.given_away:
         note += f" A mirror or an inverse gives away {report.given_away:.1%} of the test split."
-    return _text(note) + charts.table(("pattern", "relations", "support", "confidence"), rows)
+    table = charts.table(("pattern", "relations", "support", "confidence"), rows)
+    return (_text(note) + table) * bool(rows)
 
 
 def _angles(run: RunFolder) -> str:

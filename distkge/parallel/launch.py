@@ -11,6 +11,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -27,15 +28,23 @@ def is_launched() -> bool:
     return "RANK" in os.environ and "WORLD_SIZE" in os.environ
 
 
-def launch(function: str, arguments: dict[str, Any], workers: int) -> Any:
-    """Call "module:name" on each worker. Returns rank 0's result, or raises the first error."""
+def launch(
+    function: str,
+    arguments: dict[str, Any],
+    workers: int,
+    meanwhile: Callable[[], object] = lambda: None,
+) -> Any:
+    """Call "module:name" on each worker. Returns rank 0's result, or raises the first error.
+
+    `meanwhile` is called again and again until they end.
+    """
     with tempfile.TemporaryDirectory(prefix="distkge-") as name:
         folder = Path(name)
         (folder / "call").write_text(json.dumps([function, arguments], default=os.fspath))
         ranks = [_start(folder, rank, workers) for rank in range(workers)]
         try:
             with handling(lambda number: _forward(number, ranks)):
-                _wait(ranks)
+                _wait(ranks, meanwhile)
             codes = [rank.poll() for rank in ranks]
         finally:
             for rank in ranks:
@@ -65,11 +74,12 @@ def _forward(number: int, ranks: list[subprocess.Popen]) -> None:
         rank.send_signal(number)
 
 
-def _wait(ranks: list[subprocess.Popen]) -> None:
+def _wait(ranks: list[subprocess.Popen], meanwhile: Callable[[], object]) -> None:
     deadline = float("inf")
     while None in (codes := [rank.poll() for rank in ranks]) and time.monotonic() < deadline:
         if any(codes):
             deadline = min(deadline, time.monotonic() + PARTING_SECONDS)
+        meanwhile()
         time.sleep(0.02)
 
 

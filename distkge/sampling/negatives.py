@@ -32,8 +32,7 @@ class NegativeSampler:
         )
         self._cumulative = UNIFORM  # the chances of the entities below each id
         if share := options.degree_negatives:
-            pieces = dataset.entity_rows(range(dataset.entities), ["degree"])
-            degrees = np.concatenate([piece["degree"].to_numpy() for piece in pieces])
+            degrees = dataset.degrees()
             chances = share * degrees / degrees.sum() + (1 - share) / len(degrees)
             self._cumulative = np.append(0, chances.cumsum())
         self._is_weighed = plan.shape.own or (

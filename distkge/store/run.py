@@ -16,12 +16,15 @@ from distkge.support.errors import UserError
 from distkge.support.storage import Location, PathLike, read_manifest
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from distkge.parallel.group import Group
     from distkge.store.shards import SavedTable
 
 MANIFEST = "run.json"
 CHECKPOINT = "checkpoint.json"
 METRICS = "metrics.jsonl"
+RESULTS = "results.json"
 DATASET = "dataset"
 SNAPSHOTS = "snapshots"
 WARM = "warm.safetensors"
@@ -78,6 +81,17 @@ class RunFolder:
 
         return SavedTable(self.folder, self.snapshot["tables"][table], group or Group())
 
+    def parameters(self) -> "dict[str, Tensor]":
+        """The model's own, and its buffers."""
+        from distkge.store.shards import saved_parameters
+
+        return saved_parameters(self.folder, self.snapshot, "parameters")
+
+    def results(self) -> dict[str, Any]:
+        if not (self.folder / RESULTS).exists():
+            raise UserError(f"{self.folder} has no {RESULTS} yet; run its train command again")
+        return json.loads((self.folder / RESULTS).read())
+
     @cached_property
     def warm(self) -> dict[str, np.ndarray]:
         """Of a warm start: each row's id in the earlier run or -1, by table; and `left_out`."""
@@ -89,8 +103,7 @@ class RunFolder:
         return self.warm["left_out"] if self.options.init_from else np.empty((0, 3), np.int32)
 
     def metrics(self) -> list[dict[str, Any]]:
-        file = self.folder / METRICS
-        return [json.loads(line) for line in file.read().splitlines()] if file.exists() else []
+        return read_metrics(self.folder)
 
     def info(self) -> dict[str, Any]:
         latest = self.checkpoint["latest"]
@@ -101,6 +114,11 @@ class RunFolder:
             "finished": bool(latest and latest["progress"]["finished"]),
             "options": self.manifest["options"],
         }
+
+
+def read_metrics(run: PathLike | Location) -> list[dict[str, Any]]:
+    file = Location.of(run) / METRICS
+    return [json.loads(line) for line in file.read().splitlines()] if file.exists() else []
 
 
 @contextmanager

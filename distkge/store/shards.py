@@ -23,32 +23,50 @@ class MissingShard(UserError):
 
 
 def write_shard(run: Location, folder: str, name: str, span: range, values: Tensor) -> Shard:
-    if not torch.stack(values.aminmax()).isfinite().all():
-        raise TrainingError(f"the {name} are no longer finite, so nothing was saved; lower --lr")
-    content = safetensors.torch.save({name: values.contiguous().cpu()})
-    file = f"{folder}/{name}-{span.start:010}.safetensors"
+    written = write_tensors(run, f"{folder}/{name}-{span.start:010}.safetensors", {name: values})
+    return {**written, "start": span.start, "stop": span.stop}
+
+
+def write_tensors(run: Location, file: str, tensors: dict[str, Tensor]) -> dict[str, Any]:
+    """Returns the file's entry for a manifest."""
+    for name, values in tensors.items():
+        if values.numel() and not torch.stack(values.aminmax()).isfinite().all():
+            raise TrainingError(
+                f"the {name} are no longer finite, so nothing was saved; lower --lr"
+            )
+    content = safetensors.torch.save({name: x.contiguous().cpu() for name, x in tensors.items()})
     (run / file).write(content)
-    digest = xxhash.xxh3_64_hexdigest(content)
-    return {
-        "file": file,
-        "start": span.start,
-        "stop": span.stop,
-        "bytes": len(content),
-        "xxh3": digest,
-    }
+    return {"file": file, "bytes": len(content), "xxh3": xxhash.xxh3_64_hexdigest(content)}
+
+
+def read_tensors(run: Location, entry: dict[str, Any]) -> dict[str, Tensor]:
+    file = run / entry["file"]
+    try:
+        content = file.read()
+    except FileNotFoundError:
+        raise MissingShard(f"{file} is missing; restore it from a copy of the run") from None
+    if xxhash.xxh3_64_hexdigest(content) != entry["xxh3"]:
+        fault = "cut off" if len(content) < entry["bytes"] else "altered"
+        raise UserError(f"{file} is {fault}; restore it from a copy of the run")
+    return safetensors.torch.load(content)
+
+
+def saved_parameters(run: Location, snapshot: dict[str, Any], *parts: str) -> dict[str, Tensor]:
+    """A snapshot's `parameters` or `parameters.state`, for a model that has them."""
+    found = (read_tensors(run, snapshot[part]) for part in parts if part in snapshot)
+    return {name: values for tensors in found for name, values in tensors.items()}
 
 
 class SavedTable:
     """Reads any range of a saved table. Its `spans` are this worker's share of the shards.
 
-    A shard is checked whenever it is read whole. With `keeps`, it then stays in memory.
+    A shard is checked whenever it is read whole.
     """
 
     def __init__(self, run: Location, table: dict[str, Any], group: Group) -> None:
         self._run, self._shards, self._group = run, table["shards"], group
         self._starts = [shard["start"] for shard in self._shards]
-        self._loaded: dict[str, Tensor] = {}  # by file
-        self.keeps = False
+        self._last: tuple[str, Tensor] | None = None
         self.count: int = self._shards[-1]["stop"]
         self.width: int = table["width"]
 
@@ -70,7 +88,7 @@ class SavedTable:
     def peek(self, span: range, places: np.ndarray) -> Tensor:
         """Some rows of one of the spans. If they are few they are read alone, and not checked."""
         shard, size = self._shards[bisect_right(self._starts, span.start) - 1], 4 * self.width
-        if not self.keeps and shard["file"] not in self._loaded and len(places) < FEW * len(span):
+        if len(self._shards) > 1 and len(places) < FEW * len(span):
             file = self._run / shard["file"]
             starts = shard["bytes"] - size * (len(span) - places)  # the values end the file
             ranges = [file.path] * len(places), starts.tolist(), (starts + size).tolist()
@@ -81,17 +99,8 @@ class SavedTable:
         return self.read(span)[torch.from_numpy(places)]  # which names what is wrong with a file
 
     def _load(self, shard: Shard) -> Tensor:
-        if (values := self._loaded.get(shard["file"])) is not None:
-            return values
-        file = self._run / shard["file"]
-        try:
-            content = file.read()
-        except FileNotFoundError:
-            raise MissingShard(f"{file} is missing; restore it from a copy of the run") from None
-        if xxhash.xxh3_64_hexdigest(content) != shard["xxh3"]:
-            fault = "cut off" if len(content) < shard["bytes"] else "altered"
-            raise UserError(f"{file} is {fault}; restore it from a copy of the run")
-        (values,) = safetensors.torch.load(content).values()
-        self._loaded = self._loaded if self.keeps else {}
-        self._loaded[shard["file"]] = values
-        return values
+        last = self._last
+        if not last or last[0] != shard["file"]:
+            (values,) = read_tensors(self._run, shard).values()
+            last = self._last = shard["file"], values
+        return last[1]

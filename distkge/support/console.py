@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
 
@@ -38,6 +38,12 @@ def say(message: str) -> None:
 
 
 say_once = cache(say)
+
+
+def joined(facts: Mapping[str, object]) -> str:
+    return ", ".join(
+        f"{k.replace('_', '-')} {f'{v:g}' if isinstance(v, float) else v}" for k, v in facts.items()
+    )
 
 
 @contextmanager

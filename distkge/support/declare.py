@@ -26,14 +26,17 @@ def option(
     most: float | None = None,
     bare: str = "",
     word: str = "",
+    rule: str = "",
 ) -> Any:
     """A field of type bool, int, float, str or tuple[str, ...] (a flag that may be repeated).
 
     `bare` is the value of a flag that is given none, and `word` stands for the value in --help.
+    `rule` says there how a default is chosen.
     """
     limits = {
         "bare": bare,
         "word": word,
+        "rule": rule,
         "choices": choices,
         "least": least,
         "above": above,

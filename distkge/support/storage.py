@@ -22,7 +22,7 @@ from distkge.support.errors import UserError
 
 PathLike = str | os.PathLike[str]
 # The format version that this release writes for each kind of folder.
-FORMATS = {"dataset": 2, "run": 2, "checkpoint": 2, "export": 1}
+FORMATS = {"dataset": 2, "run": 2, "checkpoint": 2, "export": 2, "study": 1}
 MARKER = ".distkge"
 # "::" chains URLs only where a file system wraps another. Elsewhere it is part of a name.
 CHAIN = re.compile(r"(zip|tar|\w+cache)(://.*)?::.+|.+::\w+://.*")

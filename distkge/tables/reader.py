@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from distkge.parallel.group import Group
+from distkge.tables.memory import zeros
 
 
 class TableReader(Protocol):
@@ -22,6 +23,52 @@ class TableReader(Protocol):
 
     def peek(self, span: range, places: np.ndarray) -> Tensor:
         """Some of those, for a caller that will read the whole span too."""
+
+
+class ResidentTable:
+    """All the rows in one tensor, on the host or on a card."""
+
+    def __init__(self, values: Tensor) -> None:
+        self.values, (self.count, self.width) = values, values.shape
+
+    @classmethod
+    def of(cls, rows: TableReader, device: torch.device) -> "ResidentTable":
+        values = zeros(
+            rows.count, rows.width, like=torch.empty(0, dtype=torch.float32, device=device)
+        )
+        for span in rows.spans():
+            values[span.start : span.stop] = rows.read(span)
+        return cls(values)
+
+    def spans(self) -> list[range]:
+        return [range(self.count)]
+
+    def read(self, span: range) -> Tensor:
+        return self.values[span.start : span.stop]
+
+    def peek(self, span: range, places: np.ndarray) -> Tensor:
+        return self.read(span)[torch.from_numpy(places)]
+
+
+class ExtendedTable:
+    """A table, followed by some more rows."""
+
+    def __init__(self, table: TableReader, more: Tensor) -> None:
+        self._table, self._more = table, more
+        self.count, self.width = table.count + len(more), table.width
+
+    def spans(self) -> list[range]:
+        return [*self._table.spans(), range(self._table.count, self.count)]
+
+    def read(self, span: range) -> Tensor:
+        return self._more if span.start == self._table.count else self._table.read(span)
+
+    def peek(self, span: range, places: np.ndarray) -> Tensor:
+        return (
+            self._more[places]
+            if span.start == self._table.count
+            else self._table.peek(span, places)
+        )
 
 
 def cut(ids: range, step: int) -> Iterator[range]:

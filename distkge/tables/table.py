@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from distkge.kernels.reference import SparseGradient
 from distkge.parallel.directory import BASE, LENGTH, SIZE, SKIP, Subround
 from distkge.parallel.group import Group
 from distkge.parallel.hubs import NONE
@@ -36,7 +37,7 @@ class Table:
         kind = torch.empty(0, dtype=spec.dtype, device=group.device)
         self.values = zeros(spec.inbox.stop + 1, spec.width, like=kind)
         self.state = zeros(spec.layout.rows, spec.widths[STATE], like=kind)
-        self.frozen: Tensor | None = None  # bool [count]: the ids whose rows must not change
+        self._frozen: tuple[Tensor, Tensor] | None = None  # by id, and by row in the last step
         self._rank, self._held, self._hubs = group.rank, spec.layout.held(group.rank), hubs
         self._area = {VALUES: self.values, STATE: self.state}
         self._cache = parking and DeviceCache(spec.layout, self._area, parking)
@@ -66,7 +67,22 @@ class Table:
             self._put(local, rows.start, part, values)
             among, hub_rows = self._hubs_of(span, part)
             hub_rows.copy_(values[among])
-        self.values[-1] = source(range(1), VALUES)[0]  # padding must score like any other row
+
+    def freeze(self, frozen: np.ndarray) -> None:
+        """bool [count]: the ids whose rows must not change. Their optimizer state must be zero."""
+        by_id = torch.from_numpy(frozen).to(self.values.device)
+        by_row = by_id.new_zeros(len(self.values))
+        if not self._cache:  # a softmax over all entities uses rows that no batch lists
+            by_row[: self.layout.rows] = by_id[self.resident_ids()]
+        self._frozen = by_id, by_row
+
+    def unfrozen(self, parts: SparseGradient, ids: Tensor, rows: Tensor) -> SparseGradient:
+        """A step's gradients, with row -1 for the frozen. The step had these ids in these rows."""
+        if not self._frozen:
+            return parts
+        by_id, by_row = self._frozen
+        by_row[rows] = by_id[ids]
+        return [(at.masked_fill(by_row[at], -1), gradients) for at, gradients in parts]
 
     def resident_ids(self) -> Tensor:
         """The id in each writable row, or -1, when nothing is parked."""

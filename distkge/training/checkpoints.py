@@ -14,7 +14,7 @@ from typing import Any
 from torch import Tensor
 
 from distkge.store.run import CHECKPOINT, SNAPSHOTS, RunFolder
-from distkge.store.shards import Shard, write_shard
+from distkge.store.shards import Shard, write_shard, write_tensors
 from distkge.support.ahead import ahead
 from distkge.support.console import progress
 from distkge.support.storage import Location, write_manifest
@@ -32,7 +32,7 @@ class Save:
 
     snapshot: Snapshot
     roles: dict[str, dict[str, Any]]
-    shards: Future[list[tuple[str, Shard]]]
+    shards: Future[list[tuple[str, Shard]]]  # this rank's files, each with what it is a part of
 
 
 class Checkpoints:
@@ -61,7 +61,8 @@ class Checkpoints:
         With `now`, it is published before this returns.
         """
         self.finish()
-        trainer, roles = self._trainer, {}
+        trainer = self._trainer
+        roles: dict[str, dict[str, Any]] = {}
         if latest:
             roles["latest"] = {"progress": asdict(trainer.progress)}
         if valid_mrr is not None:
@@ -77,6 +78,7 @@ class Checkpoints:
             for name, (table, part) in wanted.items()
             for span in table.spans()
         )
+        dense = trainer.parameters.saved(latest) if self._group.rank == 0 else {}
         with trainer.stopwatch("saving"):
             folder = f"{SNAPSHOTS}/{self._group.on_rank_zero(lambda: uuid.uuid4().hex[:12])}"
             snapshot = {
@@ -87,11 +89,11 @@ class Checkpoints:
             }
             if trainer.plan.saves_behind and not now:
                 copies = [(name, span, x.to("cpu", copy=True)) for name, span, x in pieces]
-                shards = self._behind.submit(self._write, folder, copies)
+                shards = self._behind.submit(self._write, folder, copies, dense)
             else:
                 shards = Future()
                 try:
-                    shards.set_result(self._write(folder, pieces))
+                    shards.set_result(self._write(folder, pieces, dense))
                 except Exception as error:  # `finish` tells the other ranks
                     shards.set_exception(error)
             self._save = Save(snapshot, roles, shards)
@@ -113,8 +115,11 @@ class Checkpoints:
                 raise
             tables = {k: {"width": width, "shards": []} for k, width in snapshot["tables"].items()}
             written = [pair for pairs in self._group.gather(mine) for pair in pairs]
-            for name, shard in sorted(written, key=lambda pair: pair[1]["start"]):
-                tables[name]["shards"].append(shard)
+            for name, shard in sorted(written, key=lambda pair: pair[1].get("start", 0)):
+                if name in tables:
+                    tables[name]["shards"].append(shard)
+                else:
+                    snapshot[name] = shard
             for role, facts in save.roles.items():
                 kept = {k: v for k, v in tables.items() if role == "latest" or ".state" not in k}
                 self._saved[role] = {**snapshot, "tables": kept, **facts}
@@ -125,11 +130,17 @@ class Checkpoints:
         self._is_closed = True
         self._behind.shutdown()
 
-    def _write(self, folder: str, pieces: Iterable[Piece]) -> list[tuple[str, Shard]]:
+    def _write(
+        self, folder: str, pieces: Iterable[Piece], dense: dict[str, dict[str, Tensor]]
+    ) -> list[tuple[str, Shard]]:
         def write(piece: Piece) -> tuple[str, Shard]:
             return piece[0], write_shard(self._folder, folder, *piece)
 
-        shards, tasks = [], (partial(write, piece) for piece in pieces if not self._is_closed)
+        shards = [
+            (k, write_tensors(self._folder, f"{folder}/{k}.safetensors", v))
+            for k, v in dense.items()
+        ]
+        tasks = (partial(write, piece) for piece in pieces if not self._is_closed)
         with ThreadPoolExecutor(WRITERS) as pool, progress("saving", None, "files") as advance:
             for shard in ahead(tasks, pool, WRITERS - 1):
                 shards.append(shard)

@@ -1,6 +1,7 @@
 """Refuses options that make no sense together, with the reason."""
 
 from distkge.models import Model
+from distkge.models.losses import LOSSES, OwnLoss
 from distkge.options import TrainOptions
 from distkge.support.console import say
 from distkge.support.errors import UserError
@@ -39,8 +40,14 @@ def check(options: TrainOptions, model: Model) -> None:
         ),
         "the margin loss needs a --margin above 0": options.loss == "margin"
         and options.margin <= 0,
-        "--freeze keeps the rows of --init-from, which is not given": (
-            options.freeze and not options.init_from
+        "--freeze and --keep-entities keep the rows of --init-from, which is not given": (
+            (options.freeze or options.keep_entities) and not options.init_from
+        ),
+        "a run holds no code, so name this one's loss: --loss FILE.py:" + options.loss[7:]: (
+            options.loss not in LOSSES and not isinstance(options.loss, OwnLoss)
+        ),
+        "a loss of your own is given no weights, so it takes no --own-negatives": (
+            options.loss not in LOSSES and options.own_negatives
         ),
     }
     for message, found in faults.items():

@@ -21,6 +21,7 @@ from distkge.support.declare import build
 STEPS = 6000  # of a run with Adam or SGD, within the limits on epochs
 WORK = 2.9e12  # of a run of ComplEx or DistMult, in `edge_cost`: a few minutes on two cores
 MOST_MASKED_EDGES = 5_000_000  # beyond this, a negative is seldom a known edge
+WITH_OWN = ("softmax", "logistic", "self-adversarial", "margin")  # losses that weigh negatives
 VALIDATION_SHARE = 0.05  # of training's arithmetic
 
 
@@ -99,7 +100,10 @@ def _batches(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> dic
     if is_light(values, kind):
         affordable = round(WORK / edges / edge_cost(*_usual_size(values, kind, dataset)))
         epochs = min(100 if edges < 20_000 else 60, max(10, affordable))
-    has_own = negatives != "all" and is_light(values, kind) and values.get("optimizer") != "sgd"
+    is_sampled = (
+        negatives != "all" and values["loss"] in WITH_OWN and values.get("optimizer") != "sgd"
+    )
+    has_own = is_sampled and kind.comparators[0] == Comparator.DOT  # distance models gain nothing
     # On a sparse graph most entities are seldom an answer, and only a uniform draw finds them.
     own = 0.875 if edges >= 5 * dataset.entities else 0.5
     return {
@@ -166,7 +170,8 @@ def _rates(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> dict[
         usual, ratio = _sgd_rate(values, kind, dataset)
     elif kind.comparators[0] == Comparator.DOT:
         usual, ratio = OPTIMIZERS[optimizer].dot_lr, 1
-        usual = 0.5 if optimizer == "adagrad" and values["own_negatives"] else usual
+        if optimizer == "adagrad" and values["own_negatives"] and is_light(values, kind):
+            usual = 0.5
     else:  # the step goes with the size of the values
         usual, ratio = scale * OPTIMIZERS[optimizer].distance_lr, 1
     lr = values.get("lr", rounded(usual))

@@ -4,6 +4,7 @@ import math
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 import torch
 
@@ -44,13 +45,13 @@ class Traffic:
             blocks = list(islice(every, BLOCKS))
         # A worker asks for a row and returns its gradient, and serves as many as it asks for.
         size = getattr(torch, options.wire).itemsize
-        by_owner = sum(
+        by_owner: Any = sum(
             block.requests[name].counts.sum(0) * (4 + 2 * size * table.width)
             for block in blocks
             for name, table in trainer.tables.items()
         )
         edges = max(1, sum(int(block.edges.sum()) for block in blocks))
-        total, afar = by_owner.sum() / edges, by_owner[job.local_size :].sum() / edges  # type: ignore[attr-defined,index]
+        total, afar = by_owner.sum() / edges, by_owner[job.local_size :].sum() / edges
         steps = sum(len(block.steps) for block in blocks)
         return cls(float(total), float(afar), math.ceil(steps / len(blocks)))
 

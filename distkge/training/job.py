@@ -2,29 +2,27 @@
 
 import gc
 from contextlib import ExitStack, closing
-from dataclasses import asdict
-from typing import Any
-
-import torch
+from dataclasses import asdict, replace
 
 from distkge.data.dataset import find_dataset
-from distkge.inference.ranking import Ranking, quick_test_size, summarize, triples_to_rank
-from distkge.inference.scoring import Scorer
 from distkge.models import Model
 from distkge.models.registry import build_model, find_model, model_name
-from distkge.options import JobOptions, TrainOptions
+from distkge.options import TrainOptions
 from distkge.parallel.group import Group
 from distkge.parallel.join import join
-from distkge.store.run import CHECKPOINT, MANIFEST, RunFolder, pinned
-from distkge.support.console import say
+from distkge.store.run import CHECKPOINT, MANIFEST, RESULTS, RunFolder
+from distkge.store.shards import saved_parameters
+from distkge.support.console import joined, say
 from distkge.support.declare import flag
 from distkge.support.errors import Interrupted, TrainingError, UserError
 from distkge.support.signals import handling
 from distkge.training import initial, warm
 from distkge.training.checkpoints import Checkpoints
+from distkge.training.earlier import earlier_options, opened
 from distkge.training.forecast import Outlook
 from distkge.training.listeners import Log, Saving, Validation
 from distkge.training.progress import Progress
+from distkge.training.results import write_results
 from distkge.training.runner import epochs
 from distkge.training.setup import Request, is_untried, owning, set_up, store_trial
 from distkge.training.trainer import Trainer
@@ -48,28 +46,31 @@ def run_job(request: Request) -> None:
             found = trial.run(run.dataset, kind, run.options, request.job, group)
             group.on_rank_zero(lambda: store_trial(run, found))
             run = RunFolder(run.folder)
+        run.options = replace(run.options, loss=request.given.get("loss", run.options.loss))
         latest = run.checkpoint["latest"]
         progress = Progress(**latest["progress"]) if latest else Progress()
         progress.aim(run.options)
+        model, workspace = build_model(kind, run.options), 0
         if progress.finished and progress.is_over:
             say(f"{run.folder} is finished, after {progress.epoch} epochs")
-            return
-        model = build_model(kind, run.options)
-        with Trainer(run.dataset, model, run.options, request.job, group, progress) as trainer:
-            _load(run, trainer)
-            _train(run, trainer, request.job)
-        workspace = trainer.plan.workspace
-        del trainer
-        if run.options.eval_every:
+        else:
+            group.on_rank_zero((run.folder / RESULTS).remove)
+            with Trainer(run.dataset, model, run.options, request.job, group, progress) as trainer:
+                _load(run, trainer)
+                _train(run, trainer, request)
+            workspace = trainer.plan.workspace
+            del trainer
             gc.collect()  # the tables make way
-            run = RunFolder(run.folder)
-            _test(run, Scorer.of_run(run, model, request.job, group, workspace))
+        if not group.on_rank_zero((run.folder / RESULTS).exists):
+            write_results(RunFolder(run.folder), model, request.job, group, workspace)
 
 
 def _stored_kind(request: Request) -> type[Model]:
     """With no model named: that of the run to resume or to start from, or else the default."""
-    source = request.out if (request.out / CHECKPOINT).exists() else request.given.get("init_from")
-    name = (RunFolder(source).options if source else TrainOptions()).model
+    source = (
+        str(request.out) if (request.out / CHECKPOINT).exists() else request.given.get("init_from")
+    )
+    name = (earlier_options(source) if source else {}).get("model", TrainOptions().model)
     if name.startswith("custom:"):
         raise UserError(f"{source} has a model of your own; name it with --model FILE.py:CLASS")
     return find_model(name)
@@ -108,8 +109,8 @@ def _open(request: Request, token: str, group: Group) -> RunFolder:
 def _load(run: RunFolder, trainer: Trainer) -> None:
     """Say what will be trained, and fill the tables: to resume, to start warm, or afresh."""
     options, group, plan, progress = run.options, trainer.group, trainer.plan, trainer.progress
-    say(_joined({"workers": group.size, "device": group.device.type, **run.dataset.info()}))
-    say(f"options: {_joined({k: v for k, v in asdict(options).items() if v is not None})}")
+    say(joined({"workers": group.size, "device": group.device.type, **run.dataset.info()}))
+    say(f"options: {joined({k: v for k, v in asdict(options).items() if v is not None})}")
     say(f"plan: {plan.describe()}")
     if progress.plan != plan.signature:  # other workers take other steps
         progress.plan = plan.signature
@@ -117,20 +118,26 @@ def _load(run: RunFolder, trainer: Trainer) -> None:
     if latest := run.checkpoint["latest"]:
         say(f"resuming in epoch {progress.epoch + 1}, after {progress.edges:,} of its edges")
         trainer.load(initial.saved(run.folder, latest, trainer))
+        with group.sharing_errors():
+            trainer.parameters.load(
+                saved_parameters(run.folder, latest, "parameters", "parameters.state")
+            )
     elif options.init_from:
-        with pinned(options.init_from) as earlier:
-            earlier.checkpoint = group.gather(earlier.checkpoint)[0]
-            trainer.load(warm.start(run, earlier, initial.fresh(trainer), trainer))
+        with opened(options.init_from, group) as earlier:
+            warm.start(run, earlier, initial.fresh(trainer), trainer)
     else:
         trainer.load(initial.fresh(trainer))
-    for name, table in trainer.tables.items() if options.freeze else ():
-        table.frozen = torch.from_numpy(run.warm[name] >= 0).to(group.device)
+    for name, frozen in warm.frozen(run).items():
+        trainer.tables[name].freeze(frozen)
 
 
-def _train(run: RunFolder, trainer: Trainer, job: JobOptions) -> None:
-    checkpoints, progress = Checkpoints(run, trainer), trainer.progress
+def _train(run: RunFolder, trainer: Trainer, request: Request) -> None:
+    checkpoints, progress, job = Checkpoints(run, trainer), trainer.progress, request.job
     saving = Saving(trainer, checkpoints, job.checkpoint_seconds)
-    validation, log = Validation(run, trainer, checkpoints), Log(run, trainer, job.tensorboard)
+    validation, log = (
+        Validation(run, trainer, checkpoints),
+        Log(run, trainer, job.tensorboard, request.callbacks),
+    )
     progress.finished = False
     with handling(saving.stop), closing(checkpoints):
         try:
@@ -144,21 +151,3 @@ def _train(run: RunFolder, trainer: Trainer, job: JobOptions) -> None:
         say(f"ended early: {run.options.patience} validations in a row had brought no gain")
     if saving.stop.number:
         raise Interrupted(saving.stop.number)
-
-
-def _test(run: RunFolder, scorer: Scorer) -> None:
-    limit = quick_test_size(run.options, run.dataset)
-    triples, _ = triples_to_rank(run, "test", limit)
-    if not len(triples):
-        say("there are no test triples, and so no scores")
-        return
-    scores = summarize(Ranking(run.dataset, triples).ranks(scorer))
-    which = f"{'a sample of ' * (len(triples) == limit)}{len(triples):,} triples"
-    text = "  ".join(f"{name} {value:.4f}" for name, value in scores.items())
-    say(f"test, {which}, model of epoch {run.snapshot['epoch']}: {text}")
-
-
-def _joined(facts: dict[str, Any]) -> str:
-    return ", ".join(
-        f"{k.replace('_', '-')} {f'{v:g}' if isinstance(v, float) else v}" for k, v in facts.items()
-    )

@@ -2,6 +2,8 @@
 
 import json
 import time
+from collections.abc import Callable, Sequence
+from copy import deepcopy
 
 import torch
 
@@ -81,10 +83,12 @@ class Saving(Listener):
 
 
 class Log(Listener):
-    """A line for each epoch: on stderr, in metrics.jsonl, and for TensorBoard."""
+    """A line for each epoch: on stderr, in metrics.jsonl, for TensorBoard, and to callbacks."""
 
-    def __init__(self, run: RunFolder, trainer: Trainer, tensorboard: bool) -> None:
-        self._run, self._trainer = run, trainer
+    def __init__(
+        self, run: RunFolder, trainer: Trainer, tensorboard: bool, callbacks: Sequence[Callable]
+    ) -> None:
+        self._run, self._trainer, self._callbacks = run, trainer, callbacks
         with trainer.group.sharing_errors():
             self._curves = Curves(run.folder, tensorboard and trainer.group.rank == 0)
         trainer.group.on_rank_zero(self._publish)
@@ -99,6 +103,8 @@ class Log(Listener):
         metrics["phases"] = trainer.stopwatch.take()
         trainer.progress.metrics.append(trainer.group.gather(metrics)[0])  # one history for all
         trainer.group.on_rank_zero(self._publish)
+        for callback in self._callbacks if trainer.group.rank == 0 else ():
+            callback(deepcopy(metrics))
 
     def _publish(self) -> None:
         """The file is written whole: an object store cannot append, and a resume may rewind."""

@@ -3,7 +3,7 @@
 from torch import Tensor
 from torch.nn.functional import cross_entropy, dropout
 
-from distkge.models.losses import LOSSES, MASKED
+from distkge.models.losses import LOSSES, MASKED, OwnLoss
 from distkge.sampling.batches import Batch
 from distkge.training.negative_scores import NegativeScores
 from distkge.training.task import Task
@@ -43,7 +43,8 @@ def objective(
     scores = NegativeScores(task, queries, relations, batch.ids("anchors").flip(1), negatives, ids)
     scores.known, scores.log_weights, scores.itself = batch.known, batch.log_weights, itself
     scores.random_relations, scores.block = random_relations, block
-    losses = LOSSES[options.loss](positive.flatten(2), scores, options)
+    loss = options.loss if isinstance(options.loss, OwnLoss) else LOSSES[options.loss]
+    losses = loss(positive.flatten(2), scores, options)
     if options.regularization:
         penalties = _penalties(task, anchors, relations, queries).flatten(2)
         losses = losses + options.regularization * penalties

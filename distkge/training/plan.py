@@ -19,6 +19,7 @@ from distkge.sampling.plan import SamplerPlan
 from distkge.support.console import say
 from distkge.support.errors import UserError
 from distkge.support.machine import free_memory
+from distkge.tables.parameters import Parameters
 from distkge.tables.spec import TableSpec
 from distkge.training.steps import StepPlan, plan_step
 from distkge.training.task import Task
@@ -197,16 +198,18 @@ def _estimate(
     moving = 4 * piece * (4 if layout.sample else 3)
     blocks = ScoringPlan(task.model, group.device, job.plain, workspace)
     span = min(layout.capacity, tables["entities"].piece)
-    limits = {"valid": options.valid_triples, "test": quick_test_size(options, dataset)}
+    sample = min(options.valid_triples, dataset.sizes["valid"])
     valid, test = (
-        blocks.peak(2 * min(limit, dataset.sizes[split]), 2 * dataset.relations, span)
-        * bool(options.eval_every)
-        for split, limit in limits.items()
+        blocks.peak(2 * count, 2 * dataset.relations, span) * bool(options.eval_every)
+        for count in (
+            sample,
+            sample + min(quick_test_size(options, dataset), dataset.sizes["test"]),
+        )
     )
     # A CUDA graph keeps its memory between steps. The final test comes after the tables have gone.
     held = sum(spec.device_bytes for spec in tables.values()) + 2 * sampling.block_bytes
     between = max(moving, valid + moving * bool(layout.sample))
-    tensors = max(held + step.footprint.bytes + between, test)
+    tensors = max(held + step.footprint.bytes + between, test) + Parameters.bytes_of(task.model)
     peak = overhead(group) + tensors + sampling.host_bytes * is_cpu
     delay = is_delayed(options, group)
     return Plan(tables, sampling, step, workspace, tensors, peak, delay)

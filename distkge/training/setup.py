@@ -1,22 +1,26 @@
 """Makes a run folder, or reopens one to resume it. Rank 0 does this alone."""
 
 import hashlib
+import tempfile
 import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+import pyarrow as pa
 from filelock import FileLock, Timeout
 
 from distkge.data import dataset as datasets
 from distkge.data.dataset import Dataset
+from distkge.data.extending import with_entities
 from distkge.importing.options import ImportOptions
 from distkge.importing.prepare import input_fingerprint, prepare, prepared
 from distkge.models import Model
 from distkge.models.registry import build_model, model_name
 from distkge.options import ADJUSTABLE, JobOptions, TrainOptions
-from distkge.store.run import CHECKPOINT, DATASET, MANIFEST, METRICS, WARM, RunFolder
+from distkge.parallel.group import Group
+from distkge.store.run import CHECKPOINT, DATASET, MANIFEST, METRICS, RESULTS, WARM, RunFolder
 from distkge.support.declare import flag
 from distkge.support.errors import UserError
 from distkge.support.storage import FORMATS, Location, claim, write_manifest
@@ -24,6 +28,7 @@ from distkge.training import warm
 from distkge.training.checkpoints import clear_snapshots
 from distkge.training.checks import check
 from distkge.training.defaults import choose
+from distkge.training.earlier import Earlier, opened
 
 LOCK_SECONDS = 5  # the workers of a job that was just killed may take a moment to go
 
@@ -38,12 +43,13 @@ class Request:
     given: Mapping[str, Any]  # the TrainOptions that were set
     job: JobOptions
     importing: ImportOptions
+    callbacks: Sequence[Callable[[dict[str, Any]], object]] = ()  # of each epoch's metrics
 
 
 @contextmanager
-def owning(folder: Location) -> Iterator[None]:
+def owning(folder: Location, kind: str = "run") -> Iterator[None]:
     """Claim the folder, and on a local disk keep a second job out of it."""
-    claim(folder, "run")
+    claim(folder, kind)
     if not folder.is_local:
         yield
         return
@@ -62,10 +68,18 @@ def owning(folder: Location) -> Iterator[None]:
 
 def set_up(request: Request, kind: type[Model]) -> str:
     """Write the run's manifest, and return a token that the other ranks must find in it."""
-    folder, given, earlier = request.out, request.given, None
-    for name in MANIFEST, CHECKPOINT, METRICS, WARM:
+    folder, source = request.out, request.given.get("init_from")
+    for name in MANIFEST, CHECKPOINT, METRICS, RESULTS, WARM:
         (folder / name).clear_drafts()
     before = RunFolder(folder) if (folder / CHECKPOINT).exists() else None
+    with opened(source, Group()) if source and not before else nullcontext() as earlier:
+        return _set_up(request, kind, before, earlier)
+
+
+def _set_up(
+    request: Request, kind: type[Model], before: RunFolder | None, earlier: Earlier | None
+) -> str:
+    folder, given = request.out, request.given
     if before:
         if not _is_same_input(request, before.dataset):
             raise UserError(
@@ -74,10 +88,12 @@ def set_up(request: Request, kind: type[Model]) -> str:
         options = _resumed(request, before, kind)
         _renew(before)
     else:  # nothing has been learnt here, so anything may change
-        if "init_from" in given:
-            earlier = RunFolder(given["init_from"])
+        if earlier:
             given = warm.inherit({**given, "model": model_name(kind)}, earlier)
-        options = choose(given, kind, _bring_dataset(request))
+        dataset = _bring_dataset(request)
+        if earlier and given.get("keep_entities"):
+            dataset = _extend(dataset, warm.lacking(dataset, earlier))
+        options = choose(given, kind, dataset)
     model = build_model(kind, options)
     check(options, model)
     if before and model.relation_width != before.model["relation_width"]:
@@ -131,7 +147,7 @@ def _resumed(request: Request, run: RunFolder, kind: type[Model]) -> TrainOption
 
 def _is_same_input(request: Request, ours: Dataset) -> bool:
     if theirs := prepared(request.data, request.importing):
-        return theirs.fingerprint == ours.fingerprint
+        return theirs.fingerprint in (ours.fingerprint, ours.manifest.get("extends"))
     return input_fingerprint(request.data, request.importing) == ours.manifest["input"]
 
 
@@ -139,7 +155,7 @@ def _bring_dataset(request: Request) -> Dataset:
     """Give the run its own dataset, so that it works wherever it is moved."""
     target, source = request.out / DATASET, prepared(request.data, request.importing)
     if (target / datasets.MANIFEST).exists():
-        if _is_same_input(request, Dataset(target)):
+        if _is_same_input(request, Dataset(target)) and "extends" not in Dataset(target).manifest:
             return Dataset(target)
         (target / datasets.MANIFEST).remove()
         target.remove()
@@ -148,6 +164,16 @@ def _bring_dataset(request: Request) -> Dataset:
     claim(target, "dataset")
     _copy_dataset(source, target)
     return Dataset(target)
+
+
+def _extend(dataset: Dataset, more: pa.Table) -> Dataset:
+    """Give the run's own dataset more entities."""
+    with tempfile.TemporaryDirectory(prefix="distkge-") as folder:
+        extended = with_entities(dataset, more, Location.of(folder))
+        for name in datasets.MANIFEST, *dataset.manifest["files"]:
+            (dataset.folder / name).remove()
+        _copy_dataset(extended, dataset.folder)
+    return Dataset(dataset.folder)
 
 
 def _renew(run: RunFolder) -> None:

@@ -1,7 +1,7 @@
 """What every step of a run computes, and where. It is the same from the first step to the last."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import ModuleType
 
 import torch
@@ -12,6 +12,7 @@ from distkge.models import Model
 from distkge.options import TrainOptions
 from distkge.parallel.group import Group
 from distkge.sampling.shape import BatchShape
+from distkge.tables.parameters import Parameters
 
 
 @dataclass
@@ -23,6 +24,7 @@ class Task:
     group: Group
     entities: int  # of the graph
     edges: int
+    parameters: Parameters = field(init=False)  # once the plan has found room for them
 
     @property
     def shift(self) -> float:

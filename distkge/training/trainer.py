@@ -23,8 +23,9 @@ from distkge.sampling.batches import Batch
 from distkge.sampling.sampler import Block, Sampler
 from distkge.sampling.shape import BatchShape
 from distkge.support.errors import TrainingError
+from distkge.tables.parameters import Parameters
 from distkge.tables.parking import Parking
-from distkge.tables.server import Server
+from distkge.tables.server import Gradients, Server
 from distkge.tables.table import Table
 from distkge.training.plan import make_plan
 from distkge.training.progress import Progress
@@ -64,10 +65,12 @@ class Trainer:
             )
             self.tables[name] = self._cleanup.enter_context(closing(Table(spec, group, *parked)))
         self.server = Server(self.tables, ops, group, getattr(torch, options.wire), plan.delay)
+        if options.freeze:
+            model.requires_grad_(False).eval()
+        optimizer = plan.tables["relations"].optimizer
+        self.parameters = self.task.parameters = Parameters(model, optimizer, ops, group)
         self.step = make_step(plan.step, self.task, self.tables)
-        scoring = ScoringPlan(model, group.device, job.plain, plan.workspace)
-        readers = self.tables["entities"], self.tables["relations"]
-        self.scorer = Scorer(scoring, options.reciprocal, *readers, group)
+        self._scoring = ScoringPlan(model, group.device, job.plain, plan.workspace)
         self._held: Subround | None = None
         self._loss = torch.zeros((), dtype=torch.float64, device=group.device)
 
@@ -82,6 +85,12 @@ class Trainer:
     def __exit__(self, *error: Any) -> None:
         self._cleanup.close()
 
+    @property
+    def scorer(self) -> Scorer:
+        """For use before the next step."""
+        readers = self.tables["entities"], self.tables["relations"]
+        return Scorer(self._scoring, self.options.reciprocal, *readers, self.group)
+
     def train_step(self, step: int, batch: Batch, lr_scale: float, is_last: bool) -> Tensor:
         """One step, with each table's rate times `lr_scale`. Returns this worker's loss."""
         server = self.server
@@ -90,11 +99,13 @@ class Trainer:
             server.receive()
         with self.stopwatch("compute"):
             loss, gradients = self.step(batch)
+            gradients = self._unfrozen(batch, gradients)
         with self.stopwatch("exchange"):
             server.push(step, gradients)  # all-to-all: gradients go back to the owners
             gradients = server.collect(gradients, is_last)
         with self.stopwatch("compute"):
             server.update(gradients, lr_scale)
+            self.parameters.update(lr_scale * self.options.relation_lr)  # all-reduce, if any
         return loss
 
     def train_block(self, block: Block) -> int:
@@ -110,8 +121,7 @@ class Trainer:
         # The objective is a mean over the real edges of all workers, and over both sides.
         block.batches.weights.div_(2 * edges.clamp(min=1)[:, None, None])
         batches = block.batches.map(lambda x: upload(x, self.group.device))
-        if options.dropout:
-            seed_torch(block.seed, self.group.device)
+        seed_torch(block.seed, self.group.device)  # for dropout
         for step, count in enumerate(edges.tolist()):
             progress.updates += 1
             done = progress.epoch + block.done + step * block.stride
@@ -121,10 +131,20 @@ class Trainer:
             self._loss.add_(loss, alpha=count)
         return int(edges.sum())
 
+    def _unfrozen(self, batch: Batch, gradients: Gradients) -> Gradients:
+        used = (batch.entity_ids, batch.entity_rows), (batch.relation_ids, batch.relation_rows)
+        return {
+            name: table.unfrozen(gradients[name], *ids_and_rows)
+            for (name, table), ids_and_rows in zip(self.tables.items(), used, strict=True)
+        }
+
     def load(self, sources: dict[str, Source]) -> None:
         with self.group.sharing_errors():
             for name, table in self.tables.items():
                 table.fill(sources[name])
+                # Padding must score like any other row, and be the same after a resume.
+                seed_torch(0, self.group.device)
+                table.spec.init(table.values[-1:], self.options.init_scale)
 
     def blocks(self) -> Generator[Block, None, None]:
         """Those that are left of the epoch under way."""

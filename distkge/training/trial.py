@@ -6,6 +6,7 @@ Each run is made by one worker alone, so the result does not depend on how many 
 import gc
 import math
 import tempfile
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -16,7 +17,7 @@ import torch
 from distkge.data.dataset import Dataset
 from distkge.importing.options import ImportOptions
 from distkge.importing.prepare import prepare
-from distkge.inference.ranking import Ranking, summarize
+from distkge.inference.ranking import BEFORE_TEST, Ranking, summarize
 from distkge.models import Model
 from distkge.options import JobOptions, TrainOptions
 from distkge.parallel.group import Group
@@ -92,7 +93,7 @@ class Trial:
             tempfile.TemporaryDirectory(prefix="distkge-") as folder,
         ):
             if mine and (self.share < 1 or dataset.sizes["valid"] < TRIPLES // 5):
-                dataset = _part(dataset, self.share, folder)
+                dataset = part_of(dataset, _at_random(dataset, self.share), folder)
             alone = JobOptions(
                 memory=job.memory, scratch=job.scratch, plain=job.plain, compile=False
             )
@@ -134,7 +135,7 @@ def _score(
     gc.collect()  # the last one's tables make way
     with fresh_trainer(dataset, kind, given, job, Group(device)) as trainer:
         list(epochs(trainer))
-        return summarize(Ranking(dataset, triples).ranks(trainer.scorer))["mrr"]
+        return summarize(Ranking(dataset, triples, BEFORE_TEST).ranks(trainer.scorer))["mrr"]
 
 
 def best_weight(scores: list[float]) -> float:
@@ -146,15 +147,26 @@ def best_weight(scores: list[float]) -> float:
     return rounded(math.exp(-slope / (2 * curve)))
 
 
-def _part(dataset: Dataset, share: float, folder: str) -> Dataset:
-    """The train edges whose rarer end is among a share of the entities, with a new hold-out.
+def _at_random(dataset: Dataset, share: float) -> np.ndarray:
+    """Those entities keep their edges, so they are as well pinned down as in the whole graph."""
+    return np.random.default_rng(0).random(dataset.entities, np.float32) < share
 
-    Those entities keep their edges, so they are as well pinned down as in the whole graph.
-    """
-    ranks, kept = degree_ranks(dataset), []
-    is_chosen = np.random.default_rng(0).random(dataset.entities, np.float32) < share
+
+def rarer_ends(dataset: Dataset) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The train edges, a cell at a time, each with its end of lower degree."""
+    ranks = degree_ranks(dataset)
     for triples in dataset.stream("train"):
         heads, _, tails = triples.T
-        kept.append(triples[is_chosen[np.where(ranks[heads] > ranks[tails], heads, tails)]])
-    table = pa.table(list(np.concatenate(kept).T), names=["head", "relation", "tail"])
-    return prepare(table, folder, ImportOptions(holdout=min(0.1, 2 * TRIPLES / max(1, len(table)))))
+        yield triples, np.where(ranks[heads] > ranks[tails], triples[:, 0], triples[:, 2])
+
+
+def part_of(dataset: Dataset, is_chosen: np.ndarray, folder: str) -> Dataset:
+    """The train edges whose rarer end is a chosen entity, with a new hold-out."""
+    kept = np.concatenate([triples[is_chosen[ends]] for triples, ends in rarer_ends(dataset)])
+    table = pa.table(list(kept.T), names=["head", "relation", "tail"])
+    targets = np.intersect1d(dataset.manifest["target_relations"], kept[:, 1]).astype(int)
+    scored = np.isin(kept[:, 1], targets).sum() if len(targets) else len(kept)
+    holdout = min(0.1, 2 * TRIPLES / max(1, int(scored)))
+    return prepare(
+        table, folder, ImportOptions(holdout=holdout, target_relation=(*map(str, targets),))
+    )

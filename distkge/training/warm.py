@@ -1,7 +1,6 @@
-"""Warm start: an earlier run's rows for the entities and relations of the same name."""
+"""Warm start: earlier rows for the entities and relations of the same name."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
 from functools import lru_cache
 from typing import Any
 
@@ -12,87 +11,111 @@ import safetensors.numpy
 import torch
 from torch import Tensor
 
-from distkge.data.dataset import Dataset
-from distkge.inference.names import labels
+from distkge.data.dataset import QUALIFIER, Dataset
+from distkge.inference.names import full_names
 from distkge.inference.ranking import as_records
 from distkge.parallel.group import Group
 from distkge.store.run import WARM, RunFolder
-from distkge.store.shards import SavedTable
 from distkge.support.console import say
 from distkge.support.declare import flag
 from distkge.support.errors import UserError
+from distkge.tables.parameters import STATE_KEY
 from distkge.tables.reader import look_up
 from distkge.tables.table import STATE
+from distkge.training.earlier import Earlier, with_types
 from distkge.training.trainer import Source, Trainer
 
+TYPICAL_GRADIENTS = 0.25  # the root of a trained row's Adagrad state, times the batch size
 # What gives the rows their meaning, and what is better kept unless it is given.
 FIXED = ("model", "distance", "dim", "reciprocal")
 KEPT = ("dropout", "relation_prediction", "frequency_weights", "tile_size")
 WITH_LOSS = ("loss", "margin", "temperature", "negative_weight", "correction", "init_scale")
 WITH_OPTIMIZER = ("optimizer", "lr", "relation_lr")
 WITH_NEGATIVES = ("negatives", "chunk_size", "mask", "degree_negatives", "negative_pool")
-WITH_NEGATIVES += ("own_negatives", "anchor_negative")  # type: ignore[assignment]
+WITH_OWN = ("own_negatives", "anchor_negative")
 
 
-def inherit(given: Mapping[str, Any], earlier: RunFolder) -> dict[str, Any]:
-    theirs = asdict(earlier.options)
-    for name in FIXED:
+def inherit(given: Mapping[str, Any], earlier: Earlier) -> dict[str, Any]:
+    theirs = earlier.options
+    for name in filter(theirs.__contains__, FIXED):
         if given.get(name, theirs[name]) != theirs[name]:
             raise UserError(
-                f"--init-from {earlier.folder} has {flag(name)} {theirs[name]}, not {given[name]}"
+                f"--init-from {given['init_from']} has {flag(name)} {theirs[name]},"
+                f" not {given[name]}"
             )
+    if "model" not in theirs:
+        return theirs | dict(given)
 
     def are_same(*names: str) -> bool:
         return all(given.get(name, theirs[name]) == theirs[name] for name in names)
 
     names = [*FIXED, *KEPT, *WITH_LOSS * are_same("loss"), *WITH_OPTIMIZER * are_same("optimizer")]
-    names += WITH_NEGATIVES * are_same("loss", "negatives")
+    names += (*WITH_NEGATIVES, *WITH_OWN) * are_same("loss", "negatives")
     names += ("regularizer", "regularization") * are_same("loss", "optimizer", "regularizer")
     if "lr" in given and "relation_lr" in names:
         names.remove("relation_lr")
-    return {name: theirs[name] for name in names if theirs[name] is not None} | dict(given)
+    return {name: theirs[name] for name in names if theirs.get(name) is not None} | dict(given)
 
 
-def match(run: RunFolder, earlier: RunFolder) -> None:
-    """Store each row's id in the earlier run, and the held-out triples that it has trained on."""
-    datasets = run.dataset, earlier.dataset
+def lacking(dataset: Dataset, earlier: Earlier) -> pa.Table:
+    """The earlier entities that a dataset does not have."""
+    is_kept = np.zeros(len(earlier.entities) + 1, bool)
+    is_kept[_entity_places(dataset, earlier)] = True
+    rows = earlier.entities.filter(~is_kept[:-1])
+    if dataset.manifest["qualified"] and "type" not in rows.column_names:
+        parts = pc.extract_regex(rows["full_name"], f"(?s)(?P<type>.*?){QUALIFIER}(?P<name>.*)")
+        return pa.Table.from_struct_array(parts.drop_null())
+    return rows
+
+
+def match(run: RunFolder, earlier: Earlier) -> None:
+    """Store each row's earlier id, and the held-out triples that an earlier run has trained on."""
+    dataset = run.dataset
     sources = {
-        "entities": _places(*map(_entity_labels, datasets)),
-        "relations": _places(*(dataset.relation_rows["name"] for dataset in datasets)),
+        "entities": _entity_places(dataset, earlier),
+        "relations": _places(dataset.relation_rows["name"], earlier.relations),
     }
     for name, ids in sources.items():
         kept = np.count_nonzero(ids >= 0)
-        dropped = getattr(earlier.dataset, name) - kept
+        dropped = len(getattr(earlier, name)) - kept
         say(f"warm {name}: {kept:,} kept, {len(ids) - kept:,} new, {dropped:,} dropped")
-    if (sources["entities"] < 0).all():
-        raise UserError(f"--init-from {earlier.folder} has no entity in common with this graph")
+    if not (sources["entities"][dataset.degrees() > 0] >= 0).any():
+        raise UserError(
+            f"--init-from {run.options.init_from} has no entity in common with this graph"
+        )
 
-    held_out = np.concatenate([run.dataset.triples(split) for split in ("valid", "test")])
-    columns = sources["entities"], sources["relations"], sources["entities"]
-    as_earlier = np.stack([ids[held_out[:, i]] for i, ids in enumerate(columns)], 1)
-    heads, records = np.unique(as_earlier[:, 0]), as_records(as_earlier)
-    seen = np.isin(records, as_records(earlier.left_out))  # by a run before that one
-    found = [triples[np.isin(triples[:, 0], heads)] for triples in earlier.dataset.stream("train")]
-    seen |= np.isin(records, as_records(np.concatenate(found)))
-    if seen.any():
-        say(f"{seen.sum():,} held-out triples were trained on before, and will not be scored")
+    left_out = np.empty((0, 3), np.int32)
+    if earlier.run:
+        left_out = _trained_on(dataset, earlier.run, sources)
+    elif dataset.sizes["valid"] or dataset.sizes["test"]:
+        say("if these vectors were trained on held-out triples, the scores will be too high")
+    if len(left_out):
+        say(f"{len(left_out):,} held-out triples were trained on before, and will not be scored")
     if run.options.reciprocal:
-        ids, count = sources["relations"], earlier.dataset.relations
+        ids, count = sources["relations"], len(earlier.relations)
         sources["relations"] = np.append(ids, np.where(ids < 0, -1, ids + count))
-    (run.folder / WARM).write(safetensors.numpy.save({**sources, "left_out": held_out[seen]}))
+    (run.folder / WARM).write(safetensors.numpy.save({**sources, "left_out": left_out}))
 
 
-def start(
-    run: RunFolder, earlier: RunFolder, fresh: dict[str, Source], trainer: Trainer
-) -> dict[str, Source]:
-    """The earlier values; and their optimizer state, without which a first step would undo them."""
-    options, latest = run.options, earlier.checkpoint["latest"]
-    with_state = latest and earlier.options.optimizer == options.optimizer and not options.freeze
+def frozen(run: RunFolder) -> dict[str, np.ndarray]:
+    """By table, the ids whose rows must not change."""
+    if run.options.freeze:
+        return {name: run.warm[name] >= 0 for name in ("entities", "relations")}
+    if run.options.keep_entities:  # as negatives alone, they would only be pushed away
+        return {"entities": (run.warm["entities"] >= 0) & (run.dataset.degrees() == 0)}
+    return {}
+
+
+def start(run: RunFolder, earlier: Earlier, fresh: dict[str, Source], trainer: Trainer) -> None:
+    """Load the earlier values; and optimizer state, without which a first step would undo them."""
+    options, still = run.options, frozen(run)
+    with_state = earlier.options.get("optimizer") == options.optimizer and not options.freeze
 
     def source(name: str) -> Source:
-        layout, ids = trainer.tables[name].layout, run.warm[name]
-        state = with_state and latest["tables"].get(f"{name}.state")
-        parts: Any = earlier.rows(name), state and SavedTable(earlier.folder, state, Group())
+        table, ids = trainer.tables[name], run.warm[name]
+        layout, state = table.layout, with_state and earlier.tables.get(f"{name}.state")
+        parts: Any = earlier.tables[name], state
+        guess = (TYPICAL_GRADIENTS / options.batch_size) ** 2 * ("adagrad" in table.spec.optimizer)
 
         @lru_cache(2)  # one pass over the earlier table serves a whole partition
         def rows(partition: int, part: int) -> Tensor:
@@ -100,21 +123,36 @@ def start(
             return look_up(parts[part], ids[held.start : held.stop].clip(min=0), Group())
 
         def read(span: range, part: int) -> Tensor:
-            values = fresh[name](span, part)
-            if part == STATE and not state:
-                return values
+            values, kept = fresh[name](span, part).cpu(), ids[span.start : span.stop] >= 0
+            if part == STATE and name in still:
+                kept &= ~still[name][span.start : span.stop]
             partition = layout.partition_of(span.start)
             first = span.start - layout.ids(partition).start
-            kept = torch.from_numpy(ids[span.start : span.stop, None] >= 0)
-            return torch.where(kept, rows(partition, part)[first : first + len(span)], values.cpu())
+            theirs = rows(partition, part)[first : first + len(span)] if parts[part] else guess
+            return torch.where(torch.from_numpy(kept[:, None]), theirs, values)
 
         return read
 
-    return {name: source(name) for name in fresh}
+    trainer.load({name: source(name) if name in earlier.tables else fresh[name] for name in fresh})
+    if "model" in earlier.options:
+        saved = earlier.parameters.items()
+        trainer.parameters.load({k: v for k, v in saved if with_state or k != STATE_KEY})
 
 
-def _entity_labels(dataset: Dataset) -> pa.ChunkedArray:
-    return labels(pa.concat_tables(dataset.entity_rows(range(dataset.entities))), dataset)
+def _trained_on(dataset: Dataset, earlier: RunFolder, sources: dict[str, np.ndarray]) -> np.ndarray:
+    held_out = np.concatenate([dataset.triples(split) for split in ("valid", "test")])
+    columns = sources["entities"], sources["relations"], sources["entities"]
+    as_earlier = np.stack([ids[held_out[:, i]] for i, ids in enumerate(columns)], 1)
+    heads, records = np.unique(as_earlier[:, 0]), as_records(as_earlier)
+    seen = np.isin(records, as_records(earlier.left_out))  # by a run before that one
+    found = [triples[np.isin(triples[:, 0], heads)] for triples in earlier.dataset.stream("train")]
+    return held_out[seen | np.isin(records, as_records(np.concatenate(found)))]
+
+
+def _entity_places(dataset: Dataset, earlier: Earlier) -> np.ndarray:
+    names = full_names(pa.concat_tables(dataset.entity_rows(range(dataset.entities))), dataset)
+    rows = earlier.entities
+    return _places(names, with_types(rows) if dataset.manifest["qualified"] else rows["full_name"])
 
 
 def _places(names: pa.ChunkedArray, among: pa.ChunkedArray) -> np.ndarray:

@@ -93,7 +93,7 @@ def test_two_nodes_train_from_s3_and_export_to_it(tmp_path):
             assert "resuming in epoch 3" in finish(start(*inside, *resume, env=environment))[1]
             python(
                 f"s3.get('graphs/export', '{tmp_path}/export', recursive=True)\n"
-                "assert len(s3.ls('graphs/run/snapshots')) == 2"
+                "assert len(s3.ls('graphs/run/snapshots')) in (1, 2)"
             )
         finally:
             server.kill()

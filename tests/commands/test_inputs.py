@@ -86,10 +86,13 @@ def test_weights_that_leave_nothing_to_learn(tmp_path, first, rest, cause):
         distkge.train(rows, tmp_path, **QUICK, weight_column="4", holdout=0)
 
 
-class Layered(DistMult):
+class Unregistered(DistMult):
     def __init__(self, *arguments):
         super().__init__(*arguments)
-        self.layer = torch.nn.Linear(self.dim, self.dim)
+        self.scales = torch.rand(self.dim)
+
+    def query(self, head, relation):
+        return self.scales * head * relation
 
 
 class Borrowing(DistMult):
@@ -97,9 +100,9 @@ class Borrowing(DistMult):
         return LAYER(head) * relation
 
 
-@pytest.mark.parametrize("model", [Layered, Borrowing])
-def test_a_model_with_weights_of_its_own_is_refused(graph, tmp_path, model):
-    with pytest.raises(UserError, match="weights of its own"):
+@pytest.mark.parametrize("model", [Unregistered, Borrowing])
+def test_a_model_with_weights_that_would_not_be_saved_is_refused(graph, tmp_path, model):
+    with pytest.raises(UserError, match="neither trained nor saved"):
         distkge.train(graph, tmp_path, **QUICK, model=model)
 
 

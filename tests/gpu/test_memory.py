@@ -105,14 +105,14 @@ def test_eval_predict_and_score(shaped, scoring_plans, tmp_path, model):
     heads, tails = names.entities(ids[:, 0]), names.entities(ids[:, 2])
     triples = list(zip(heads, map(str, ids[:, 1]), tails, strict=True))
     calls = [
-        (run.evaluate, True),
-        (lambda: run.predict(head="1", relation="1"), True),
-        (lambda: run.predict_many([(h, r, "?") for h, r, _ in triples], top=50), True),
-        (lambda: run.score(triples, columns="1,2,3"), False),
+        (lambda run: run.evaluate(), True),
+        (lambda run: run.predict(head="1", relation="1"), True),
+        (lambda run: run.predict_many([(h, r, "?") for h, r, _ in triples], top=50), True),
+        (lambda run: run.score(triples, columns="1,2,3"), False),
     ]
     for call, sweeps in calls:
         with metered(6) as meter:
-            call()
+            call(distkge.load(run.folder.path))
         assert_as_planned(meter.peak, scoring_plans[-1](sweeps * span_of(tmp_path)), 6)
 
 

@@ -4,11 +4,14 @@ import json
 
 import numpy as np
 import pyarrow.parquet as pq
+from safetensors.numpy import load_file
 
 
 class Exported:
     def __init__(self, folder):
         self.model = json.loads((folder / "model.json").read_text())["model"]
+        if self.model["name"] == "tucker":
+            self.core = load_file(folder / "parameters.safetensors")["core"]
         entities = pq.read_table(folder / "entities").to_pydict()
         relations = pq.read_table(folder / "relations.parquet").to_pydict()
         self.names, self.table = entities["name"], np.array(entities["embedding"])
@@ -28,6 +31,8 @@ class Exported:
             return (h * (r[: d // 2] + 1j * r[d // 2 :]) * t.conj()).sum(-1).real
         if name == "rescal":
             return (h @ r.reshape(d, d) * t).sum(-1)
+        if name == "tucker":
+            return (h @ np.tensordot(r, self.core, 1) * t).sum(-1)
         if name == "rotate":
             difference = h * np.exp(1j * r) - t
         elif name == "transd":

@@ -17,6 +17,7 @@ from distkge.parallel import budget
 from distkge.parallel.group import CPU, Group
 from distkge.parallel.launch import launch
 from distkge.tables import spec
+from distkge.tables.reader import ResidentTable
 
 
 def assert_scores(found, expected):
@@ -43,7 +44,7 @@ def ranks_here(folders):
     found = []
     with join(JobOptions(device="cpu")) as group:
         for run in map(distkge.load, folders):
-            scorer = Scorer.of_run(run.stored, run._model, JobOptions(), group)
+            scorer = Scorer.of_run(run.stored, run._opened._model, JobOptions(), group)
             assert 0 < len(scorer.entities.spans()) <= -(-14 // group.size)
             found.append(Ranking(run.dataset, run.dataset.triples("test")).ranks(scorer).tolist())
     return found
@@ -59,19 +60,14 @@ def test_one_two_and_three_workers_give_the_same_ranks(graph, tmp_path, monkeypa
         assert launch(f"{__name__}:ranks_here", {"folders": folders}, workers) == alone
     monkeypatch.setattr(blocks, "HOST_BLOCK", (7, 21))
     monkeypatch.setattr(budget, "HOST_WORKSPACES", (50_000,))
-    scorer = distkge.load(folders[0])._score(lambda scorer: scorer)
+    scorer = distkge.load(folders[0])._opened.use(lambda loaded: loaded.scorer)
     assert len(scorer.passes(np.zeros(100, int))) > 2
     assert ranks_here(folders) == alone
 
 
 def filled(count, width, value):
     row = torch.linspace(0.1, 1, width) * value
-    return SimpleNamespace(
-        count=count,
-        width=width,
-        spans=lambda: [range(count)],
-        read=lambda s: row.expand(len(s), -1),
-    )
+    return ResidentTable(row.expand(count, -1))
 
 
 @pytest.mark.parametrize("plain", [False, True])

@@ -28,11 +28,12 @@ def assert_best(answers, names, scores, top):
 def test_predictions_are_the_best_unknown_answers(trained, exported, monkeypatch, top):
     monkeypatch.setattr(blocks, "HOST_BLOCK", (1, 9))
     known, names = all_named(trained.dataset), np.array(exported.names)
-    new = [("e3", "r1", name) not in known for name in names]
+    others = names != "e3"  # the graph has no self-loops
+    new = others & [("e3", "r1", name) not in known for name in names]
     scores = exported.tails("e3", "r1")
     assert_best(trained.predict(head="e3", relation="r1", top=top), names[new], scores[new], top)
     answers = trained.predict(tail="e3", relation="r1", top=top, include_known=True)
-    assert_best(answers, names, exported.heads("r1", "e3"), top)
+    assert_best(answers, names[others], exported.heads("r1", "e3")[others], top)
 
 
 def test_files_of_queries_candidates_and_triples(trained, tmp_path, capsys):

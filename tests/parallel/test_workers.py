@@ -4,7 +4,8 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from recording import assert_replays, chunks_of, record_all
+from graphs import cli, cli_json, flags
+from recording import BASE, assert_replays, chunks_of, record_all
 
 import distkge
 from distkge.data.dataset import Dataset
@@ -23,6 +24,7 @@ SAME_UPDATES = {
         **{"model": "transh", "loss": "softmax", "negatives": "all", "reciprocal": False},
         "optimizer": "sgd",
     },
+    "parameters of its own": {"model": "tucker", "tile_size": 4},
     "by degree": {"degree_negatives": 0.5},
     "parked": {"partitions": 18, "optimizer": "adam"},
     "parked and overlapped": {"partitions": 18, "overlap": True, "optimizer": "adam"},
@@ -132,3 +134,13 @@ def test_the_bytes_sent_are_the_distinct_rows_of_other_workers(recorded):
             for ids, layout in zip((entities, relations), layouts, strict=True):
                 expected += (4 * 64 + 4) * sum(layout.partition_of(x) % 3 != rank for x in ids)
     assert sum(found["bytes_sent"]) == pytest.approx(expected, rel=0.05)
+
+
+def test_the_forecast_counts_the_bytes_that_are_sent(graph, recorded, capsys):
+    options = flags(**{**BASE, **CASES["bytes"], "delay": True}, device="cpu")
+    found = cli_json(capsys, "bench", graph, *options, "--link", "1kbit", "--nodes", 3)
+    (forecast,), edges = found["forecasts"], found["graph"]["train"]
+    sent = sum(recorded["bytes"]["bytes_sent"]) / 3 / edges
+    assert forecast["bytes_per_edge_between_nodes"] == pytest.approx(sent, rel=0.15)
+    assert forecast["seconds_per_epoch"] == pytest.approx(sent * edges / 3 / 125, rel=0.25)
+    assert "cannot feed" in cli(capsys, "bench", graph, *options, "--link", "1kbit")[1]

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import signal
+import threading
 
 import pytest
 import torch
@@ -14,6 +15,7 @@ import distkge
 from distkge import Interrupted, TrainingError, UserError
 from distkge.store.run import RunFolder
 from distkge.support.storage import Location
+from distkge.training import checkpoints, listeners
 from distkge.training.trainer import Trainer
 
 
@@ -85,7 +87,7 @@ def test_a_finished_run_says_so_and_can_be_extended(graph, tmp_path, capsys):
     run = distkge.train(graph, tmp_path / "run", epochs=4, partitions=4)
     assert [line["epoch"] for line in run.metrics()] == [1, 2, 3, 4]
     assert {"loss", "seconds", "edges_per_second", "valid_mrr"} < run.metrics()[-1].keys()
-    assert len(list((tmp_path / "run/snapshots").iterdir())) == 2  # the latest and the best
+    assert len(list((tmp_path / "run/snapshots").iterdir())) <= 2  # the latest and the best
 
 
 def test_another_run_is_never_overwritten(graph, tmp_path):
@@ -210,7 +212,7 @@ def test_everything_works_through_fsspec(graph, tmp_path):
     run = distkge.train(graph, f"{root}/run", **QUICK)
     assert run.evaluate() == distkge.train(graph, tmp_path / "run", **QUICK).evaluate()
     assert "entities/part-00001.parquet" in run.export(f"{root}/export")["files"]
-    assert len(Location.of(f"{root}/run/snapshots").children()) == 2
+    assert len(Location.of(f"{root}/run/snapshots").children()) in (1, 2)
 
 
 def test_tensorboard_reads_the_curves(graph, tmp_path):
@@ -219,3 +221,29 @@ def test_tensorboard_reads_the_curves(graph, tmp_path):
     run = distkge.train(graph, tmp_path / "run", **QUICK, tensorboard=True)
     points = EventAccumulator(str(tmp_path / "run/tensorboard")).Reload().Scalars("loss")
     assert [p.value for p in points] == pytest.approx([line["loss"] for line in run.metrics()])
+
+
+def test_training_goes_on_while_a_checkpoint_is_written(graph, tmp_path, monkeypatch):
+    write, epoch_ended, waited = checkpoints.write_shard, threading.Event(), []
+
+    def slowly(*arguments):
+        if not waited:
+            waited.append(epoch_ended.wait(60))
+        return write(*arguments)
+
+    monkeypatch.setattr(checkpoints, "write_shard", slowly)
+    options = {**QUICK, "epochs": 1, "checkpoint_seconds": 0}
+    run = distkge.train(graph, tmp_path, **options, callbacks=[lambda _: epoch_ended.set()])
+    saved = run.stored.checkpoint
+    assert waited == [True] and saved["best"]["folder"] == saved["latest"]["folder"]
+
+
+def test_a_huge_tables_best_model_is_saved_three_times_at_most(graph, tmp_path, monkeypatch):
+    saves, save, gains = [], checkpoints.Checkpoints.save, iter(range(99))
+    monkeypatch.setattr(listeners, "HUGE_FLOATS", 1)
+    monkeypatch.setattr(listeners, "summarize", lambda _: {"mrr": next(gains)})
+    monkeypatch.setattr(
+        checkpoints.Checkpoints, "save", lambda *x, **y: saves.append(y) or save(*x, **y)
+    )
+    run = distkge.train(graph, tmp_path, **{**QUICK, "epochs": 9}, eval_every=1)
+    assert len(saves) == 3 and run.stored.snapshot["epoch"] == 9

@@ -63,3 +63,32 @@ def test_rows_of_another_meaning_are_refused(earlier, tmp_path):
         distkge.train(NEW, tmp_path / "run", init_from=earlier, dim=10)
     with pytest.raises(distkge.UserError, match="no entity in common"):
         distkge.train([("x", "r0", "y")], tmp_path / "run", init_from=earlier)
+
+
+@pytest.mark.parametrize("job", [{}, {"partitions": 6}])
+def test_entities_that_the_new_data_lacks_are_kept_as_they_were(earlier, tmp_path, job):
+    dataset = distkge.prepare(NEW, tmp_path / "data")
+    for epochs in 1, 2:
+        run = distkge.train(
+            dataset, tmp_path / "run", init_from=earlier, keep_entities=True, epochs=epochs, **job
+        )
+    before = distkge.load(earlier)
+    assert [np.array_equal(run.embeddings([x]), before.embeddings([x])) for x in ("e0", "e1")] == [
+        True,
+        False,
+    ]
+    assert run.dataset.sizes == dataset.sizes and len(run.predict(head="e0", relation="r1")) == 10
+    assert run.entities().sort_by("name")[1:] == distkge.train(
+        dataset, tmp_path / "cold", **QUICK
+    ).entities().sort_by("name")
+
+
+@pytest.mark.parametrize("kind", ["parquet", "npy", "safetensors", "tsv", "word2vec"])
+def test_a_start_from_an_export_or_from_one_of_its_files(earlier, tmp_path, kind):
+    before = distkge.load(earlier)
+    files = before.export(tmp_path / "export", kind, partitions=1)["files"]
+    first = next(name for name in files if "entities" in name and name.count(".") == 1)
+    for number, source in enumerate([tmp_path / "export" / first, tmp_path / "export"]):
+        run = distkge.train(NEW, tmp_path / str(number), init_from=source, freeze=True, epochs=1)
+        assert np.array_equal(run.embeddings(KEPT), before.embeddings(KEPT))
+    assert np.array_equal(*(x.relation_embeddings(["r1"], True) for x in (run, before)))

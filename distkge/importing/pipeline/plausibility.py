@@ -22,7 +22,7 @@ def check_reading(graph: Graph, table: Columns, is_assumed: bool, is_typed: bool
     heads, tails = np.zeros((2, len(graph.hashes)), bool)
     for edges in map(graph.edges.run, range(len(graph.edges.runs))):
         heads[edges["head"].to_numpy()] = tails[edges["tail"].to_numpy()] = True
-    shared = np.count_nonzero(heads & tails)
+    shared = int((heads & tails).sum())
     if is_assumed and (cause := _doubt(graph, table, heads, tails, shared)):
         order = [roles["head"], roles["relation"], roles["tail"]]
         raise table.ask(

@@ -148,6 +148,7 @@ def _is_measure(table: Columns, at: int) -> bool:
 
 def _truth(table: Columns, words: dict[str, int]) -> dict[str, int]:
     """KGX's `negated`; a column named for the truth; or a fourth and last one, of 1 and -1."""
+    found: list[tuple[str, int, Sequence[str]]]
     found = [("truth", words[x], TRUE + FALSE) for x in TRUTHS if x in words and len(words) > 2]
     found += [("truth", 3, ("1", "+1", "-1"))] * (
         len(table.names) == 4 and plain(table.names[3]) not in NOT_NAMES

@@ -29,7 +29,7 @@ def read_delimited(file: File, options: ImportOptions, tally: Tally) -> Iterator
         if layout is None and len(first := _sample_rows(fields, rows, remarks)):
             layout = layout_of(file.name, [*map(fields.row, first)], dialect, options, tally)
             kept = rows > first[layout.start - 1] if layout.start else rows >= 0
-            tally.skip("header or title", np.count_nonzero(~kept))
+            tally.skip("header or title", (~kept).sum())
             rows, marked, remarks = rows[kept], marked[kept], remarks[kept]
         if fields.remarks:  # a name may start with #, and between tabs with anything
             is_free = layout and "relation" in layout.roles and dialect.delimiter == "\t"

@@ -1,5 +1,6 @@
 """Runs parallel kernels on tensors, with as many threads as torch has."""
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -7,6 +8,8 @@ import numba
 import torch
 
 from distkge.support.jit import is_forked
+
+_ONE_AT_A_TIME = threading.Lock()  # without OpenMP, numba's pool aborts if two threads use it
 
 
 def launch(kernel: Callable, *arguments: Any) -> None:
@@ -17,7 +20,8 @@ def launch(kernel: Callable, *arguments: Any) -> None:
     wanted = min(threads, numba.config.NUMBA_NUM_THREADS)
     if theirs != wanted:
         numba.set_num_threads(wanted)
-    kernel(*arrays)
+    with _ONE_AT_A_TIME:
+        kernel(*arrays)
     if theirs != wanted:
         numba.set_num_threads(theirs)
     if torch.get_num_threads() != threads:  # numba resets OpenMP's count as its pool starts

@@ -13,12 +13,12 @@ import triton.language as tl
 from torch import Tensor
 
 
-def launch(kernel: Any, programs: int, first: Tensor, *others: Any, **options: Any) -> None:
+def launch(kernel: Any, programs: int, *arguments: Any, **options: Any) -> None:
     """Run a kernel on the device of its first argument."""
     options.setdefault("enable_fp_fusion", True)  # Triton is changing its default
     if programs:
-        with torch.cuda.device_of(first):
-            kernel[(programs,)](first, *others, **options)
+        with torch.cuda.device_of(arguments[0]):
+            kernel[(programs,)](*arguments, **options)
 
 
 @triton.jit

@@ -47,12 +47,13 @@ class AutogradStep(Step):
             }
             loss = self._objective(self.task, part, rows, self._resident_ids, self.sizes.block)
             losses.append(loss.detach())
-            gradients = torch.autograd.grad(loss, [*rows.values()])
-            for name, gradient in zip(views, gradients, strict=True):
-                table, at = views[name]
-                if (frozen := self.tables[table].frozen) is not None:  # no gradient, so no move
-                    ids = self._resident_ids if name == "resident" else part.ids(name)
-                    gradient = gradient.masked_fill(frozen[ids][..., None], 0)
+            inputs = [*rows.values(), *self.task.parameters.trained]
+            gradients = torch.autograd.grad(loss, inputs, allow_unused=True)
+            self.task.parameters.add(list(gradients[len(rows) :]), is_first=len(losses) == 1)
+            for (table, at), values, gradient in zip(
+                views.values(), inputs, gradients, strict=False
+            ):
+                gradient = torch.zeros_like(values) if gradient is None else gradient
                 found[table].append((at.flatten(), gradient.flatten(0, -2).contiguous()))
         return torch.stack(losses).sum(), found
 
@@ -64,7 +65,8 @@ class AutogradStep(Step):
             task.group.size,
             task.floats_per_score,
         )
-        dim, width, is_cpu = model.dim, model.relation_width, task.group.device.type == "cpu"
+        width = max(model.relation_width, model.dim**2 * model.has_matrices)  # once it is a matrix
+        dim, is_cpu = model.dim, task.group.device.type == "cpu"
         plain = task.kernels is reference
         groups = shape.tiles if model.transforms else 1
         padding = 0 if is_cpu or plain else CARD_PADDING
@@ -88,7 +90,8 @@ class AutogradStep(Step):
             cached = 2 * (shape.chunk_size + groups * shape.negatives) * dim
             chunks = min(chunks, CPU_SLICE_FLOATS // (cached + shape.chunk_size * shape.negatives))
         chunks = shape.chunks if shape.with_all_relations else min(shape.chunks, max(1, chunks))
-        floats = chunks * per_chunk + 2 * shape.chunks * (entities + relations)
+        copies = 1 + (is_cpu or plain or chunks < shape.chunks)  # many parts are joined
+        floats = chunks * per_chunk + copies * shape.chunks * (entities + relations)
         floats += 5 * shape.with_all_relations * shape.relation_rows * (2 * shape.edges + width)
         parts = 0 if per_score else (shape.negatives or resident) // 1024
         floats += min(SPLIT_SUMS, 6 * shape.edges * parts) * dim

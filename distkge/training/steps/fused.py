@@ -22,7 +22,8 @@ MOST_SCORES = 1 << 21  # of a chunk
 ANY_VALUE = """model dim reciprocal init_scale margin temperature negative_weight correction seed
     regularizer regularization weight_unit frequency_weights negatives chunk_size negative_pool
     local_negatives epochs batch_size optimizer lr relation_lr lr_decay delay wire eval_every
-    patience valid_triples init_from own_negatives anchor_negative degree_negatives""".split()  # noqa: SIM905
+    patience valid_triples init_from freeze keep_entities
+    own_negatives anchor_negative degree_negatives""".split()  # noqa: SIM905
 ONE_VALUE = {"loss": "softmax", "mask": "target", "tile_size": 1}
 
 

@@ -1,0 +1,111 @@
+"""The methods of a run that measure it against held-out triples."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from distkge.data.dataset import FALSE_TRIPLES
+from distkge.importing.options import ImportOptions
+from distkge.inference import evaluation, held_out, prediction, protocols
+from distkge.inference.classification import Calibration, Judged, classify
+from distkge.inference.loaded import Loaded
+from distkge.inference.ranking import scores_of, triples_to_rank
+from distkge.inference.triples import read_triples, triple_ids
+from distkge.opened import Opened
+from distkge.support.console import say
+from distkge.support.errors import UserError
+
+MOST_CALIBRATED = 100_000  # validation triples
+
+
+def to_rank(
+    opened: Opened, split: str | None, triples: Any, limit: int | None, reading: ImportOptions
+) -> tuple[np.ndarray, dict[str, Any]]:
+    """A split's triples or the given ones, as ids, and what to say of them."""
+    if triples is None:
+        ranked, left_out = triples_to_rank(opened.stored, split or "test", limit)
+        notes = {"split": split or "test"} | ({"left_out": left_out} if left_out else {})
+    else:
+        columns = read_triples(triples, reading, opened.dataset, truth=True)
+        ids = triple_ids(columns, opened.graph.names, required=False)
+        known = ids[(ids >= 0).all(1)]
+        ranked = np.random.default_rng(0).permutation(np.unique(known, axis=0))[:limit]
+        notes = {"split": "given triples", "unknown": len(ids) - len(known)}
+    if not len(ranked):
+        raise UserError(
+            f"this run has no {split or 'test'} triples to rank"
+            if triples is None
+            else "none of these triples has names that the run knows"
+        )
+    return ranked, notes
+
+
+def ranking(
+    loaded: Loaded, triples: np.ndarray, split: str | None, at: Sequence[int], *settings: Any
+) -> dict[str, Any]:
+    found = evaluation.evaluate(loaded.graph, loaded.scorer, triples, *settings)
+    return found | (
+        protocols.recommendation(loaded.graph, loaded.scorer, triples, split, at) if at else {}
+    )
+
+
+def rank_table(loaded: Loaded, triples: np.ndarray, typed: bool) -> pa.Table:
+    names = loaded.graph.names
+    tails, heads = evaluation.ranks_of(loaded.graph, loaded.scorer, triples, typed)
+    columns = {"head": names.entities(triples[:, 0])}
+    columns |= {"relation": pa.array(names.relations).take(triples[:, 1])}
+    return pa.table(
+        columns | {"tail": names.entities(triples[:, 2]), "tail_rank": tails, "head_rank": heads}
+    )
+
+
+def among_candidates(loaded: Loaded, source: Any, split: str) -> dict[str, Any]:
+    sides = defaultdict(list)
+    for side, piece in held_out.given_candidates(loaded.graph, source, split):
+        sides[side].append(protocols.ranks_among(loaded.scorer, *piece))
+    found = scores_of(np.stack([np.concatenate(ranks) for ranks in sides.values()]))
+    return found | {"candidates": "as given", "filter": "none"}
+
+
+def classification(
+    opened: Opened, loaded: Loaded, source: Any, reading: ImportOptions
+) -> dict[str, Any]:
+    valid, test = (
+        _judged(opened, loaded, source, split, reading, False) for split in ("valid", "test")
+    )
+    counts = {"true_triples": int(test.truth.sum()), "false_triples": int((~test.truth).sum())}
+    return classify(valid, test, loaded.graph.relations) | counts
+
+
+def calibration(opened: Opened, loaded: Loaded, source: Any) -> Calibration:
+    """Fitted once for a model and a source of false triples, on scores by both directions."""
+    source = source or (FALSE_TRIPLES in opened.dataset.manifest["files"] or None)
+    if str(source) not in loaded.calibrations:
+        valid = _judged(opened, loaded, source, "valid", ImportOptions(), True)
+        kind = "false ones" if source else "made by changing one end"
+        say(
+            f"probabilities are fitted on {valid.truth.sum():,} valid triples,"
+            f" and {(~valid.truth).sum():,} {kind}"
+        )
+        loaded.calibrations[str(source)] = Calibration.of(valid, loaded.graph.relations)
+    return loaded.calibrations[str(source)]
+
+
+def _judged(
+    opened: Opened, loaded: Loaded, source: Any, split: str, reading: ImportOptions, both: bool
+) -> Judged:
+    graph = loaded.graph
+    true, _ = to_rank(opened, split, None, MOST_CALIBRATED if both else None, reading)
+    false = (
+        held_out.false_triples(graph, source, split, reading)
+        if source
+        else held_out.corrupted(graph, true)
+    )
+    if not len(false):
+        raise UserError("the validation split is too small to fit probabilities on")
+    triples = np.concatenate([true, false])
+    scores = prediction.score(loaded.scorer, triples, both)
+    return Judged(triples[:, 1], scores, np.arange(len(triples)) < len(true))
