@@ -14,7 +14,7 @@ from distkge.inference.loaded import Loaded
 from distkge.inference.pairs import best_pairs, best_relations
 from distkge.outputs.listing import Listing
 from distkge.parallel.group import Group
-from distkge.support.console import say
+from distkge.support.console import say, say_once
 from distkge.support.errors import UserError
 from distkge.tables.reader import ExtendedTable, TableReader
 

@@ -108,7 +108,10 @@ class RotatE(Model):
         rows.uniform_(-math.pi, math.pi)
 
     def query(self, head: Tensor, relation: Tensor) -> Tensor:
-        return self.times(head, torch.cat([relation.cos(), relation.sin()], -1))
+        return self.times(head, self.rotations(relation))
 
     def reverse_query(self, tail: Tensor, relation: Tensor) -> Tensor:
         return self.query(tail, -relation)
+
+    def rotations(self, angles: Tensor) -> Tensor:
+        return torch.cat([angles.cos(), angles.sin()], -1)

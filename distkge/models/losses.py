@@ -10,6 +10,7 @@ from distkge.options import TrainOptions
 from distkge.support.errors import UserError
 
 MASKED = -1e30  # the score of a masked negative: finite, so that no gradient turns into NaN
+COLDEST = 1e-20  # a temperature of zero would let masked negatives in
 
 
 class Negatives(Protocol):
@@ -41,8 +42,7 @@ def logistic(positive: Tensor, negatives: Negatives, options: TrainOptions) -> T
 
 def self_adversarial(positive: Tensor, negatives: Negatives, options: TrainOptions) -> Tensor:
     scores = negatives.scores()
-    # The floor keeps masked negatives out at a temperature of zero.
-    sharpened = max(options.temperature, 1e-20) * scores.detach()
+    sharpened = max(options.temperature, COLDEST) * scores.detach()
     weights = (sharpened + negatives.log_shares()).softmax(-1)
     return softplus(-positive) + (weights * softplus(scores)).sum(-1)
 

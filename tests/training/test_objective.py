@@ -87,6 +87,9 @@ def test_head_queries_and_the_exact_softmax(tiny, model, case):
     [
         *({"optimizer": name} for name in OPTIMIZERS),
         {"plain": True},
+        *({"tile_size": 2, "loss": loss, "model": "transe"} for loss in SAMPLED),  # not fused
+        {"tile_size": 2, "model": "rotate"},
+        {"tile_size": 2},
         {"plain": True, "model": "rotate"},
         {"mask": "known"},
         {"mask": "target", "model": "transe"},
@@ -114,7 +117,7 @@ def test_options(tiny, case):
     check(tiny, **case)
 
 
-@pytest.mark.parametrize("model", ["complex", "distmult"])
+@pytest.mark.parametrize("model", ["complex", "distmult", "transe", "rotate"])
 @pytest.mark.parametrize("reciprocal", [False, True])
 @pytest.mark.parametrize("shape", [(2, 1, 1), (66, 9, 65), (200, 23, 130)], ids=str)
 def test_the_fused_step_on_awkward_shapes(tiny, monkeypatch, model, reciprocal, shape):
@@ -174,3 +177,45 @@ def test_gradients_are_finite_at_zero_distance(tiny, variant):
     found = record_all(tiny, {"": case})[""]
     assert not np.any(found["before"][0])
     assert all(np.isfinite(sums).all() for sums in found["gradient_sums"])
+
+
+@pytest.mark.parametrize("model", ["complex", "transe", "rotate"])
+def test_the_fused_steps_dropout_has_the_right_gradient_and_rate(tiny, model):
+    given = {
+        **SMALL,
+        **OWN,
+        "model": model,
+        "loss": "softmax",
+        "dim": 6,
+        "init_scale": 0.4,
+        "dropout": 0.3,
+    }
+    given |= {
+        "regularization": 0.1,
+        "negatives": 5,
+        "distance": None if model == "complex" else "l2",
+    }
+    with fresh_trainer(
+        Dataset(tiny), BUILT_IN[model], {k: v for k, v in given.items() if v}, JobOptions(), Group()
+    ) as trainer:
+        batch, fused = next(trainer.blocks()).batches[0], trainer.step
+        assert float((fused._keeps == 0).float().mean()) == pytest.approx(
+            0.3, abs=1e-3
+        ) and fused._keeps.mean() == pytest.approx(1)
+
+        def loss(seed=0):
+            torch.manual_seed(seed)
+            return fused(batch)
+
+        assert float(loss(1)[0]) != float(loss()[0])
+        for name, table in trainer.tables.items():
+            ((rows, gradients),) = loss()[1][name]
+            direction = 1e-3 * torch.randn(
+                table.values.shape, generator=torch.Generator().manual_seed(1)
+            )
+            slope = float((direction[rows] * gradients)[rows >= 0].sum())
+            table.values += direction
+            above = float(loss()[0])
+            table.values -= 2 * direction
+            assert (above - float(loss()[0])) / 2 == pytest.approx(slope, rel=0.02, abs=1e-4)
+            table.values += direction

@@ -12,7 +12,18 @@ from numba import prange
 from torch import Tensor
 
 from distkge.kernels.cpu import simd
-from distkge.kernels.cpu.simd import LANES, ROWS, across, down, full, multiply_add
+from distkge.kernels.cpu.simd import (
+    LANES,
+    ROWS,
+    across,
+    down,
+    full,
+    line,
+    load_row,
+    multiply_add,
+    set_line,
+    splat,
+)
 from distkge.kernels.cpu.threads import launch
 from distkge.kernels.reference import TINY
 from distkge.models.algebra import Comparator
@@ -74,12 +85,14 @@ def _sum_terms(a: np.ndarray, i: int, panel: np.ndarray, comparator: int) -> Any
 
 
 @called
-def multiply(a: np.ndarray, b: np.ndarray, scales: np.ndarray, out: np.ndarray) -> None:
-    """out = scales * (a @ b), on one thread, for other kernels to call."""
+def compare(
+    a: np.ndarray, b: np.ndarray, comparator: int, scales: np.ndarray, out: np.ndarray
+) -> None:
+    """out = scales * (a @ b), with a comparator in place of the dot product, on one thread."""
     for j in range(0, out.shape[1], LANES):
         panel = _panel(b, j)
         for i in range(0, len(out), ROWS):
-            simd.store(out, i, j, _sum_terms(a, i, panel, DOT) * down(scales, i, 0))
+            simd.store(out, i, j, _sum_terms(a, i, panel, comparator) * down(scales, i, 0))
 
 
 @kernel("void(f4[:, :, :], f4[:, :, :], f4[:, :, :], i8, f4[:, :, :])", parallel=True)
@@ -91,62 +104,81 @@ def _contract(
     for task in prange(tasks):
         group, span = divmod(np.intp(task) // panels, spans)
         j = np.intp(task) % panels * LANES
-        left, panel, result, scale = a[group], _panel(b[group], j), out[group], scales[group]
-        for i in range(span * SPAN, min(height, (span + 1) * SPAN), ROWS):
-            simd.store(result, i, j, _sum_terms(left, i, panel, comparator) * down(scale, i, 0))
+        rows = slice(span * SPAN, (span + 1) * SPAN)
+        columns, result = b[group, :, j : j + LANES], out[group, rows, j : j + LANES]
+        compare(a[group, rows], columns, comparator, scales[group, rows], result)
 
 
-@kernel("void(f4[:, :, ::1], f4[:, :, ::1], f4[:, :, :], f4[:, :, ::1], b1)", parallel=True)
-def _pull(
-    a: np.ndarray, b: np.ndarray, weights: np.ndarray, out: np.ndarray, is_complex: bool
+@called
+def pull(
+    a: np.ndarray,
+    b: np.ndarray,
+    weights: np.ndarray,
+    x: int,
+    is_complex: bool,
+    by_a: np.ndarray,
+    by_b: np.ndarray,
 ) -> None:
-    """out[i] = the sum over j of weights[i, j] * unit(a[i] - b[j]), component by component."""
-    groups, height, width = a.shape
-    if is_complex:
-        width //= 2
-    tasks, spans, panels = _tasks(groups, height, width)
-    for task in prange(tasks):
-        group, span = divmod(np.intp(task) // panels, spans)
-        x = np.intp(task) % panels * LANES
-        weight, panel = weights[group], _panel(b[group, :, :width], x)
-        rows = range(span * SPAN, min(height, (span + 1) * SPAN), ROWS)
+    """The gradients of the weighted sum of all L1 or MODULI distances, for components x on.
+
+    A pair's unit vector is made once, and serves both. `by_b` may be `b`.
+    """
+    width = a.shape[1] // (1 + is_complex)
+    re, sums_re = _panel(b[:, :width], x), np.zeros((len(b), LANES), np.float32)
+    im, sums_im = _panel(b[:, -width:], x), np.zeros((len(b), LANES), np.float32)
+    for i in range(len(a)):
+        a_re, total_re = load_row(a[:, :width], i, x), splat(0)
         if is_complex:
-            panel_im = _panel(b[group, :, width:], x)
-            for i in rows:
-                a_re = simd.load(a[group, :, :width], i, x)
-                a_im = simd.load(a[group, :, width:], i, x)
-                total_re, total_im = full(0), full(0)
-                for j in range(len(panel)):
-                    re, im = a_re - across(panel, j), a_im - across(panel_im, j)
-                    square = multiply_add(re, re, multiply_add(im, im, full(TINY)))
-                    scale = down(weight, i, j) * simd.rsqrt(square)
-                    total_re = multiply_add(scale, re, total_re)
-                    total_im = multiply_add(scale, im, total_im)
-                simd.store(out[group, :, :width], i, x, total_re)
-                simd.store(out[group, :, width:], i, x, total_im)
+            a_im, total_im = load_row(a[:, width:], i, x), splat(0)
+            for j in range(len(b)):
+                d_re, d_im = a_re - line(re, j), a_im - line(im, j)
+                square = multiply_add(d_re, d_re, multiply_add(d_im, d_im, splat(TINY)))
+                scale = splat(weights[i, j]) * simd.rsqrt(square)
+                d_re, d_im = scale * d_re, scale * d_im
+                total_re, total_im = total_re + d_re, total_im + d_im
+                set_line(sums_re, j, line(sums_re, j) - d_re)
+                set_line(sums_im, j, line(sums_im, j) - d_im)
+            simd.store(by_a[:, width:], i, x, total_im)
         else:
-            for i in rows:
-                mine, total = simd.load(a[group], i, x), full(0)
-                for j in range(len(panel)):
-                    unit = simd.sign(mine - across(panel, j))
-                    total = multiply_add(down(weight, i, j), unit, total)
-                simd.store(out[group], i, x, total)
+            for j in range(len(b)):
+                unit = splat(weights[i, j]) * simd.sign(a_re - line(re, j))
+                total_re = total_re + unit
+                set_line(sums_re, j, line(sums_re, j) - unit)
+        simd.store(by_a[:, :width], i, x, total_re)
+    for j in range(len(b)):
+        simd.store(by_b[:, :width], j, x, line(sums_re, j))
+        if is_complex:
+            simd.store(by_b[:, width:], j, x, line(sums_im, j))
 
 
-def product(a: Tensor, b: Tensor, comparator: int = DOT, scale: Tensor = PLUS) -> Tensor:
+@kernel(f"void({'f4[:, :, ::1], ' * 5}b1)", parallel=True)
+def _pull(
+    a: np.ndarray,
+    b: np.ndarray,
+    weights: np.ndarray,
+    by_a: np.ndarray,
+    by_b: np.ndarray,
+    is_complex: bool,
+) -> None:
+    panels = -(-(a.shape[2] // (1 + is_complex)) // LANES)
+    for task in prange(len(a) * panels):
+        at, panel = divmod(np.intp(task), panels)
+        pull(a[at], b[at], weights[at], panel * LANES, is_complex, by_a[at], by_b[at])
+
+
+def product(
+    a: Tensor, b: Tensor, comparator: int = DOT, scale: Tensor = PLUS, out: Tensor | None = None
+) -> Tensor:
     """scale * (a @ b), with a comparator in place of the dot product if one is given."""
-    out = a.new_empty(*a.shape[:2], b.shape[2])
+    out = a.new_empty(*a.shape[:2], b.shape[2]) if out is None else out
     b = b if 1 in b.stride()[1:] else b.contiguous()
     launch(_contract, a, b, out, comparator, scale.expand(*a.shape[:2], 1))
     return out
 
 
-def _distance_gradient(a: Tensor, b: Tensor, weights: Tensor, comparator: Comparator) -> Tensor:
-    if comparator == Comparator.L2:  # the weights are already divided by the distances
-        return product(weights, b, scale=MINUS).addcmul_(weights.sum(-1, keepdim=True), a)
-    out = a.new_empty(a.shape)
-    launch(_pull, a.contiguous(), b.contiguous(), weights, out, comparator == Comparator.MODULI)
-    return out
+def _l2_gradient(a: Tensor, b: Tensor, weights: Tensor) -> Tensor:
+    """The weights are already divided by the distances."""
+    return product(weights, b, scale=MINUS).addcmul_(weights.sum(-1, keepdim=True), a)
 
 
 class _Pairwise(torch.autograd.Function):
@@ -164,11 +196,15 @@ class _Pairwise(torch.autograd.Function):
             return product(grad, candidates), product(grad.mT, queries), None
         if ctx.comparator == Comparator.L2:
             grad = (grad / out).nan_to_num_(0, 0, 0)  # no direction at zero distance
-        return (
-            _distance_gradient(queries, candidates, grad, ctx.comparator),
-            _distance_gradient(candidates, queries, grad.mT, ctx.comparator),
-            None,
-        )
+            return (
+                _l2_gradient(queries, candidates, grad),
+                _l2_gradient(candidates, queries, grad.mT),
+                None,
+            )
+        inputs = [x.contiguous() for x in (queries, candidates, grad)]
+        by_query, by_candidate = map(torch.empty_like, inputs[:2])
+        launch(_pull, *inputs, by_query, by_candidate, ctx.comparator == Comparator.MODULI)
+        return by_query, by_candidate, None
 
 
 def pairwise(queries: Tensor, candidates: Tensor, comparator: Comparator) -> Tensor:

@@ -104,7 +104,7 @@ def _cube(
             else:
                 total = multiply_add(size * size, size, total)
         if not backward:
-            simd.store_sums(totals, i, total)
+            totals[i, 0] = simd.total(total)
 
 
 class _Cubes(torch.autograd.Function):
@@ -151,7 +151,7 @@ def _measure(rows: np.ndarray, comparator: int, totals: np.ndarray) -> None:
                 store(rows, i, x, simd.sign(load_row(rows, i, x)))
             else:
                 total = multiply_add(load_row(rows, i, x), load_row(rows, i, x), total)
-        simd.store_sums(totals, i, total)
+        totals[i, 0] = simd.total(total)
 
 
 class _Length(torch.autograd.Function):

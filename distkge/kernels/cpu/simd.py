@@ -15,7 +15,8 @@ from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic, models, overload, register_model
 
 _features = config.CPU_FEATURES or codegen.get_host_cpu_features()
-ROWS, LANES = (8, 32) if "+avx512f" in _features else (6, 16)
+HAS_MASKS = "+avx512f" in _features  # elsewhere, a masked load or store is slow
+ROWS, LANES = (8, 32) if HAS_MASKS else (6, 16)
 
 _INT = ir.IntType(64)
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
@@ -79,6 +80,12 @@ def _sign(builder: Any, a: Any) -> Any:
     return builder.select(builder.fcmp_ordered("==", a, zero), zero, unit)
 
 
+def _as_exponent(builder: Any, a: Any) -> Any:
+    """The float whose exponent field is the lowest bits of this one."""
+    whole = ir.VectorType(ir.IntType(32), LANES)
+    return builder.bitcast(builder.shl(builder.bitcast(a, whole), whole([23] * LANES)), _VECTOR)
+
+
 def _rsqrt(builder: Any, a: Any) -> Any:
     root = _math(builder, "sqrt", a, fastmath=("fast",))
     return builder.fdiv(_VECTOR([1.0] * LANES), root, flags=("fast",))
@@ -87,7 +94,8 @@ def _rsqrt(builder: Any, a: Any) -> Any:
 _binary(operator.add, "fadd")
 _binary(operator.sub, "fsub")
 _binary(operator.mul, "fmul")
-sign, rsqrt = _unary(_sign), _unary(_rsqrt)
+_binary(operator.truediv, "fdiv")
+sign, rsqrt, as_exponent = _unary(_sign), _unary(_rsqrt), _unary(_as_exponent)
 absolute = _unary(lambda builder, a: _math(builder, "fabs", a))
 sqrt = _unary(lambda builder, a: _math(builder, "sqrt", a))
 
@@ -95,6 +103,34 @@ sqrt = _unary(lambda builder, a: _math(builder, "sqrt", a))
 @intrinsic
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     return a(a, b, c), _lanewise(lambda builder, *abc: _math(builder, "fmuladd", *abc))
+
+
+@intrinsic
+def if_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """In each lane. A NaN is not less."""
+
+    def emit(builder: Any, a: Any, b: Any, *either: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", a, b), *either)
+
+    return a(a, b, then, otherwise), _lanewise(emit)
+
+
+def _reducer(name: str, *first: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, blocks: Any) -> Any:
+        arguments = *first, builder.extract_value(blocks[0], 0)
+        function = f"vector.reduce.{name}.v{LANES}f32"
+        return _call(
+            builder,
+            function,
+            ir.FloatType(),
+            *arguments,
+            fastmath=("reassoc", "nnan")[: 2 - len(first)],
+        )
+
+    return intrinsic(lambda _, row: (types.float32(row), generate))
+
+
+total, largest = _reducer("fadd", ir.FloatType()(0)), _reducer("fmax")  # of a block of one row
 
 
 @intrinsic
@@ -137,16 +173,27 @@ class _Place:
         self._is_whole = builder.icmp_signed(">=", builder.sub(width, j), _INT(LANES))
 
     def load(self) -> list[Any]:
-        name = f"masked.load.v{LANES}f32.p0"
-        return [
-            _call(self.builder, name, _VECTOR, at, *self._rest, _VECTOR(None))
-            for at in self._pointers()
-        ]
+        builder, name, pointers = self.builder, f"masked.load.v{LANES}f32.p0", self._pointers()
+        if HAS_MASKS:
+            return [
+                _call(builder, name, _VECTOR, at, *self._rest, _VECTOR(None)) for at in pointers
+            ]
+        results = [cgutils.alloca_once(builder, _VECTOR) for _ in pointers]
+        with builder.if_else(self._is_whole, likely=True) as (whole, cut_short):
+            with whole:
+                for at, result in zip(pointers, results, strict=True):
+                    builder.store(builder.load(at, align=4), result)
+            with cut_short:
+                for at, result in zip(pointers, results, strict=True):
+                    builder.store(
+                        _call(builder, name, _VECTOR, at, *self._rest, _VECTOR(None)), result
+                    )
+        return [builder.load(result) for result in results]
 
     def store(self, vectors: list[Any]) -> None:
-        """Only a row's last block is masked: with AVX2, such a store takes dozens of cycles."""
         builder, pairs = self.builder, list(zip(vectors, self._pointers(), strict=True))
-        with builder.if_else(self._is_whole, likely=True) as (whole, cut_short):
+        is_plain = cgutils.false_bit if HAS_MASKS else self._is_whole
+        with builder.if_else(is_plain, likely=True) as (whole, cut_short):
             with whole:
                 for vector, at in pairs:
                     builder.store(vector, at, align=4)
@@ -171,16 +218,31 @@ def down(_: Any, matrix: Any, i: Any, j: Any) -> Any:
     return Registers()(matrix, types.intp, types.intp), generate
 
 
-@intrinsic
-def across(_: Any, panel: Any, i: Any) -> Any:
+def _line_at(context: Any, builder: Any, kind: Any, arguments: Any) -> Any:
+    data = context.make_array(kind)(context, builder, arguments[0]).data
+    return builder.gep(builder.bitcast(data, _VECTOR.as_pointer()), [arguments[1]])
+
+
+def _liner(rows: int) -> Any:
     """block[row, lane] = panel[i, lane], for a contiguous panel that is LANES wide."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = context.make_array(panel)(context, builder, arguments[0]).data
-        start = builder.gep(builder.bitcast(data, _VECTOR.as_pointer()), [arguments[1]])
-        return cgutils.pack_array(builder, [builder.load(start, align=4)] * ROWS)
+        start = _line_at(context, builder, signature.args[0], arguments)
+        return cgutils.pack_array(builder, [builder.load(start, align=4)] * rows)
 
-    return Registers()(panel, types.intp), generate
+    return intrinsic(lambda _, panel, i: (Registers(rows)(panel, types.intp), generate))
+
+
+across, line = _liner(ROWS), _liner(1)
+
+
+@intrinsic
+def set_line(_: Any, panel: Any, i: Any, row: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        start = _line_at(context, builder, panel, arguments)
+        builder.store(builder.extract_value(arguments[2], 0), start, align=4)
+
+    return types.none(panel, types.intp, row), generate
 
 
 def _loader(rows: int) -> Any:
@@ -223,29 +285,6 @@ def transpose(_: Any, matrix: Any, i: Any, j: Any, panel: Any) -> Any:
         _Place(context, builder, panel, (arguments[3], arguments[2], _INT(0)), LANES).store(rows)
 
     return types.none(matrix, types.intp, types.intp, panel), generate
-
-
-@intrinsic
-def store_sums(_: Any, column: Any, i: Any, block: Any) -> Any:
-    """column[i + row, 0] = the sum of block[row]"""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        starts = _Place(context, builder, column, (*arguments[:2], _INT(0)), block.rows).starts
-        name, zero = f"vector.reduce.fadd.v{LANES}f32", ir.FloatType()(0)
-        for at, row in zip(
-            starts, cgutils.unpack_tuple(builder, arguments[2], block.rows), strict=True
-        ):
-            builder.store(_call(builder, name, zero.type, zero, row, fastmath=("reassoc",)), at)
-
-    return types.none(column, types.intp, block), generate
-
-
-@intrinsic
-def float_from_bits(_: Any, bits: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.bitcast(arguments[0], ir.FloatType())
-
-    return types.float32(types.int32), generate
 
 
 @intrinsic

@@ -4,54 +4,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import float32, int32, prange
+from numba import prange
 from torch import Tensor
 
 from distkge.kernels.cpu.comparators import product
-from distkge.kernels.cpu.simd import float_from_bits
+from distkge.kernels.cpu.losses import exponentiate, mask
+from distkge.kernels.cpu.simd import LANES
 from distkge.kernels.cpu.threads import launch
 from distkge.models.losses import MASKED
-from distkge.support.jit import inline, kernel
-
-FLOOR = -60.0  # a weight below 2^FLOOR is zero: denormal numbers are slow
-INFINITY = 0x7F800000
-
-
-@inline
-def _exp(x: float) -> float:
-    """e^x for x <= 0, to float32's precision, in a form that vectorises."""
-    y = max(x * float32(1.4426950408889634), float32(FLOOR))
-    whole = np.rint(y)
-    f = y - whole
-    p = float32(1.5403530e-4) * f + float32(1.3400528e-3)  # 2^f on [-1/2, 1/2]
-    p = (p * f + float32(9.6181291e-3)) * f + float32(5.5503272e-2)
-    p = ((p * f + float32(2.4022651e-1)) * f + float32(6.9314718e-1)) * f + float32(1)
-    power = float_from_bits(int32((int32(whole) + int32(127)) << int32(23)))
-    return p * power if y > float32(FLOOR) else float32(0)
-
-
-# Inlined: a copy that is called may be optimised otherwise when it comes from the cache.
-@inline(fastmath=True)
-def exponentiate_row(
-    row: np.ndarray, ids: np.ndarray, log_weights: np.ndarray, target: int
-) -> tuple[float, float]:
-    """Weigh and mask the scores, and turn them into e^(score - top).
-
-    Returns the top and their total. The total is -1, whose log is NaN, if a score is not finite.
-    """
-    top, bits, largest = float32(MASKED), row.view(np.int32), int32(0)
-    for j in range(len(row)):  # fast maths assumes that there is no NaN, so look at the bits
-        largest = max(largest, int32(bits[j] & 0x7FFFFFFF))
-    for j in range(len(row)):
-        score = row[j] + log_weights[j]
-        score = float32(MASKED) if (ids[j] == target) | (ids[j] < 0) else score
-        row[j] = score
-        top = score if score > top else top
-    total = float32(0)
-    for j in range(len(row)):
-        row[j] = _exp(row[j] - top)
-        total += row[j]
-    return top, total if largest < INFINITY else float32(-1)
+from distkge.support.jit import kernel
 
 
 @kernel(
@@ -68,17 +29,19 @@ def _exponentiate(
     groups, m, _ = scores.shape
     for task in prange(groups * m):
         group, i = divmod(np.intp(task), m)
-        ids, weights = candidate_ids[group], log_weights[group]
-        found = exponentiate_row(scores[group, i], ids, weights, target_ids[group, i])
-        tops[group, i], totals[group, i] = found
+        row = scores[group, i : i + 1]
+        mask(row, candidate_ids[group], target_ids[group, i])
+        tops[group, i], totals[group, i] = exponentiate(row, log_weights[group : group + 1])
 
 
 class _DotLogSumExp(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, queries: Tensor, candidates: Tensor, *others: Tensor) -> Tensor:
-        weights = product(queries, candidates.mT)
+        count = candidates.shape[1]
+        padded = queries.new_empty(*queries.shape[:2], count + -count % LANES)
+        weights = product(queries, candidates.mT, out=padded[..., :count])
         tops, totals = queries.new_empty(2, *queries.shape[:2])
-        launch(_exponentiate, weights, *(x.contiguous() for x in others), tops, totals)
+        launch(_exponentiate, padded, *(x.contiguous() for x in others), tops, totals)
         ctx.save_for_backward(queries, candidates, weights, (tops > MASKED) / totals)
         return tops + totals.log()
 

@@ -1,16 +1,24 @@
-"""The step of ComplEx and DistMult with the sampled softmax, as one CPU kernel.
+"""The step of a model that needs no matrices, with any sampled loss, as one CPU kernel.
 
-Eager torch spends half of this step on passes over memory. `AutogradStep` is its twin.
+Eager torch spends half of such a step on passes over memory. `AutogradStep` is its twin.
 """
 
+import math
 from functools import partial
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from distkge.kernels import cpu
-from distkge.kernels.cpu.fused import product_softmax
+from distkge.kernels.cpu.comparators import CODES
+from distkge.kernels.cpu.fused import fused_step
+from distkge.kernels.cpu.losses import MARGIN, SIGMOID, SOFTMAX
+from distkge.kernels.cpu.simd import LANES
 from distkge.kernels.cpu.threads import launch
-from distkge.models import ComplEx, DistMult
+from distkge.kernels.reference import SparseGradient
+from distkge.models import ComplEx, DistMult, RotatE, TransE
+from distkge.models.losses import COLDEST, MASKED
 from distkge.sampling.batches import Batch
 from distkge.support.declare import flag
 from distkge.tables.memory import zeros
@@ -18,13 +26,13 @@ from distkge.training.steps.base import Footprint, Gradients, Step
 from distkge.training.task import Task
 
 MOST_SCORES = 1 << 21  # of a chunk
+KEEPS = 1 << 14  # a row drops out by a random stretch of so many fixed factors
 # Options that the kernel takes at any value, or that act outside a step. Any other must be off.
-ANY_VALUE = """model dim reciprocal init_scale margin temperature negative_weight correction seed
-    regularizer regularization weight_unit frequency_weights negatives chunk_size negative_pool
-    local_negatives epochs batch_size optimizer lr relation_lr lr_decay delay wire eval_every
-    patience valid_triples init_from freeze keep_entities
-    own_negatives anchor_negative degree_negatives""".split()  # noqa: SIM905
-ONE_VALUE = {"loss": "softmax", "mask": "target", "tile_size": 1}
+ANY_VALUE = """model distance dim reciprocal init_scale loss margin temperature negative_weight
+    correction regularizer regularization dropout weight_unit frequency_weights negatives chunk_size
+    mask own_negatives anchor_negative degree_negatives negative_pool local_negatives epochs
+    batch_size optimizer lr relation_lr lr_decay delay wire seed eval_every valid_triples patience
+    init_from freeze keep_entities""".split()  # noqa: SIM905
 
 
 class FusedStep(Step):
@@ -32,58 +40,108 @@ class FusedStep(Step):
 
     def __post_init__(self) -> None:
         model, options, shape = self.task.model, self.task.options, self.task.shape
-        self._tables = self.tables["entities"].values, self.tables["relations"].values
-        self._settings = (
-            shape.own,
-            options.anchor_negative,
-            model.is_complex,
-            self.task.shift,
+        chunks, m, n, weight = (
+            shape.chunks,
+            shape.chunk_size,
+            shape.negatives,
             options.regularization,
         )
-        make = partial(zeros, like=self._tables[0])
-        self._uniform = make(shape.chunks, 2, shape.negatives)
-        self._scratch = make(
-            torch.get_num_threads(), 5 * shape.chunk_size + shape.negatives, model.dim
+        anchor = -self.task.shift if options.loss == "softmax" else math.log(n / self.task.entities)
+        kind, setting, factor = _losses(self.task)[options.loss]
+        self._settings = (
+            (
+                model.is_complex,
+                type(model) is TransE,
+                CODES[model.comparator],
+                np.float32(model.margin),
+            ),
+            (kind, np.float32(setting), np.float32(factor)),
+            (
+                options.regularizer == "n3",
+                np.float32(weight),
+                np.float32(weight * (not model.has_angles)),
+            ),
+            np.float32(anchor if options.anchor_negative else MASKED),
+            shape.own,
         )
-        self._losses = torch.empty(shape.chunks, dtype=torch.float64)
-        sizes = shape.entity_ids, (shape.chunks, 2, shape.chunk_size)
+        make, threads = partial(zeros, like=self.tables["entities"].values), _threads(self.task)
+        self._uniform, self._unknown = (
+            make(chunks, 2, n),
+            torch.empty(chunks, 2, 0, 0, dtype=torch.bool),
+        )
+        columns = n + 1 + -(n + 1) % LANES + 16  # an odd stride spares the cache's sets
+        self._scratch = make(threads, 5 * m + 3 * n, model.dim), *make(2, threads, m, columns)
+        self._losses = torch.empty(chunks, dtype=torch.float64)
+        sizes = shape.entity_ids, (chunks, 2, m)
         self._rows = tuple(torch.empty(size, dtype=torch.int32) for size in sizes)
         self._gradients = tuple(make(*size, model.dim) for size in sizes)
+        kept = torch.from_numpy(
+            np.random.default_rng(0).permutation(KEEPS) >= options.dropout * KEEPS
+        )
+        self._keeps = (kept / kept.float().mean()).float().repeat(2 + model.dim // KEEPS)
+        dropped = (m + n + m * (not model.has_angles)) * bool(options.dropout)
+        self._starts = torch.empty(chunks, 2, dropped, dtype=torch.int32)
 
     def __call__(self, batch: Batch) -> Gradients:
-        relations = batch.views(of_rows=True)["relations"][1]
-        indexes = batch.entity_ids, batch.entity_rows, relations, *self._rows
+        relations, at = self.tables["relations"].values, batch.views(of_rows=True)["relations"][1]
+        if has_angles := self.task.model.has_angles:  # the kernel multiplies by rotations
+            used, places = at.unique(return_inverse=True)
+            relations, at = self.task.model.rotations(relations[used]), places.int()
+        for rows in self._rows:
+            rows.fill_(-1)
+        indexes = batch.entity_ids, batch.entity_rows, at, self._starts.random_(KEEPS), *self._rows
+        tables = self.tables["entities"].values, relations, self._keeps
         logs = self._uniform if batch.log_weights is None else batch.log_weights
-        inputs = self._tables, indexes, batch.weights, logs, *self._settings
-        launch(product_softmax, *inputs, self._scratch, self._losses, self._gradients)
-        found = zip(("entities", "relations"), self._rows, self._gradients, strict=True)
-        return self._losses.sum(), {name: [(x.flatten(), y.flatten(0, 2))] for name, x, y in found}
+        inputs = indexes, batch.weights, logs, self._unknown if batch.known is None else batch.known
+        outputs = self._losses.zero_(), self._gradients
+        launch(fused_step, self._settings, *tables, *inputs, self._scratch, *outputs)
+        by_entity, by_relation = (
+            [(x.flatten(), y.flatten(0, 2))]
+            for x, y in zip(self._rows, self._gradients, strict=True)
+        )
+        if has_angles:
+            by_relation = [(used, _by_angles(relations, by_relation))]
+        return self._losses.sum(), {"entities": by_entity, "relations": by_relation}
 
     @staticmethod
     def obstacle(task: Task) -> str:
         options, shape = task.options, task.shape
+        others = {k: v for k, v in vars(options).items() if k not in ANY_VALUE}
         obstacles = {
             "--plain": task.kernels is not cpu,
-            "this model": type(task.model) not in (ComplEx, DistMult),
-            **{
-                f"{flag(name)} {value}": value and value != ONE_VALUE.get(name)
-                for name, value in vars(options).items()
-                if name not in ANY_VALUE
-            },
-            f"--regularizer {options.regularizer}": options.regularization
-            and options.regularizer != "n3",
+            "this model": type(task.model) not in (ComplEx, DistMult, TransE, RotatE),
+            f"--loss {options.loss}": options.loss not in _losses(task),
+            **{f"{flag(k)} {v}": v != 1 if k == "tile_size" else v for k, v in others.items()},
+            "--regularizer dura": options.regularization and options.regularizer == "dura",
             "so many negatives": not 0 < shape.negatives * shape.chunk_size <= MOST_SCORES,
-            "too few chunks for the threads": torch.get_num_threads() > 4 * shape.chunks,
         }
         return next(filter(obstacles.get, obstacles), "")
 
     @staticmethod
     def footprint(task: Task, workspace: int, resident: int) -> Footprint:
-        shape, dim = task.shape, task.model.dim
-        gradients = 2 * shape.chunks * (2 * shape.chunk_size + shape.negatives) * (dim + 8)
-        scratch = (
-            torch.get_num_threads()
-            * (shape.chunk_size + shape.negatives)
-            * (5 * dim + shape.chunk_size + 80)
-        )
-        return Footprint(shape.chunks, 0, 4 * (gradients + scratch))
+        (chunks, _, rows), m, dim = task.shape.entity_ids, task.shape.chunk_size, task.model.dim
+        gradients = 2 * chunks * (rows + m * (1 + 3 * task.model.has_angles)) * (dim + 8)
+        scratch = _threads(task) * rows * (5 * dim + 2 * m + 160)
+        return Footprint(chunks, 0, 4 * (gradients + scratch))
+
+
+def _threads(task: Task) -> int:
+    return min(torch.get_num_threads(), task.shape.chunks)
+
+
+def _losses(task: Task) -> dict[str, tuple[int, float, float]]:
+    options = task.options
+    return {
+        "softmax": (SOFTMAX, task.shift if task.shape.negatives else 0, 1),
+        "logistic": (SIGMOID, COLDEST, options.negative_weight),
+        "self-adversarial": (SIGMOID, max(options.temperature, COLDEST), 1),
+        "margin": (MARGIN, options.margin, 1),
+    }
+
+
+def _by_angles(rotations: Tensor, parts: SparseGradient) -> Tensor:
+    """Each rotation's gradient by its angles, from those by its cosines and sines."""
+    sums = torch.zeros_like(rotations)
+    cpu.add_rows(0, sums.view(-1), sums.shape[1] * torch.arange(len(sums)), parts)
+    (cosines, sines), (by_cosines, by_sines) = rotations.chunk(2, 1), sums.chunk(2, 1)
+    return by_sines * cosines - by_cosines * sines
