@@ -1,9 +1,10 @@
 """Accuracy as workers are added and partitions park, at dim 64.
 
-python -m benchmarks.workers GRAPH... [--epochs N] [--model NAME] [--results FILE.json]
+python -m benchmarks.workers GRAPH... [--epochs N] [--model NAME] [--negatives N] [--results FILE]
 
-Every job of a graph has the options that its run on one worker chose. FILE.json keeps the scores,
-so that the same command goes on, and the plot has all of them.
+Every job of a graph has the options that its run on one worker chose, and several workers exchange
+their rows a step late, as they would between nodes. FILE keeps the scores, so that
+ the same command goes on, and the plot has all of them.
 """
 
 import argparse
@@ -18,10 +19,10 @@ from benchmarks.common import IMAGES, axes, table
 
 JOBS = {
     "1 worker": {},
-    "2 workers": {"workers": 2},
-    "8 workers": {"workers": 8},
+    "2 workers": {"workers": 2, "delay": True},
+    "8 workers": {"workers": 8, "delay": True},
     "16 partitions": {"partitions": 16},
-    "16 partitions on 2": {"workers": 2, "partitions": 16},
+    "16 partitions on 2": {"workers": 2, "partitions": 16, "delay": True},
 }
 Results = dict[str, dict[str, float]]
 
@@ -31,6 +32,7 @@ def measure(given: argparse.Namespace, results: Results) -> Iterator[list[Any]]:
         name = f"{Path(data).name}, {given.model}, {given.epochs or 'default'} epochs"
         found = results.setdefault(name, {})
         options = {"model": given.model, "dim": 64, "epochs": given.epochs, "eval_every": 0}
+        options |= {"negatives": given.negatives}
         for label, job in JOBS.items():
             if label not in found:
                 with tempfile.TemporaryDirectory() as folder:
@@ -67,6 +69,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("graphs", nargs="+", metavar="GRAPH")
     parser.add_argument("--epochs", type=int)
+    parser.add_argument("--negatives", type=int)
     parser.add_argument("--model", default="complex")
     parser.add_argument("--results", type=Path, metavar="FILE.json")
     arguments = parser.parse_args()

@@ -57,7 +57,7 @@ def entities(
     ids = graph.names.entity_ids(anchors, not is_lenient)
     kinds = graph.names.relation_ids(relations, not is_lenient)
     queries, is_sound = (
-        np.stack([ids, kinds + for_heads * graph.relations], 1),
+        np.array([ids, kinds + for_heads * graph.relations]).T,
         (ids >= 0) & (kinds >= 0),
     )
     if asking.typed and (misfits := is_sound & graph.misfits(*queries.T)).any():

@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cache, cached_property
 from itertools import count
 from typing import Any, TypeVar
@@ -17,6 +18,7 @@ from distkge.inference.scoring import Scorer
 from distkge.models import Model
 from distkge.models.registry import build_model, find_model, model_name
 from distkge.options import JobOptions
+from distkge.parallel.devices import is_as_needed
 from distkge.parallel.group import Group
 from distkge.parallel.join import alone, join
 from distkge.store.run import CHECKPOINT, RunFolder, pinned
@@ -56,7 +58,7 @@ class Opened:
         # The checkpoint's stamp, the folder of its model, and that model as far as it is kept.
         self._kept: tuple[Any, str, Loaded] | None = None
         self._fixed: Loaded | None = None
-        self._candidates: tuple[tuple[str, ...], np.ndarray] = (), np.empty(0, int)
+        self._candidates: tuple[list[str], np.ndarray] = [], np.empty(0, int)
 
     def fixed_to(self, loaded: Loaded) -> "Opened":
         """One that answers from this model for good."""
@@ -79,10 +81,10 @@ class Opened:
         with node_files(self._labels) as files:
             return Graph(self.dataset, Names(self.dataset, Nodes(files, ImportOptions())))
 
-    def candidates(self, names: tuple[str, ...]) -> np.ndarray:
+    def candidates(self, names: list[str]) -> np.ndarray:
         """Their sorted ids. A server asks for the same ones again and again."""
         if (last := self._candidates)[0] != names:
-            last = self._candidates = names, np.unique(self.graph.names.entity_ids(names))
+            last = self._candidates = names[:], np.unique(self.graph.names.entity_ids(names))
         if not names:
             raise UserError("--candidates has no names")
         return last[1]
@@ -93,7 +95,8 @@ class Opened:
         if self._fixed or (not together and (keep or self._calls > 1)):
             loaded = self._fixed or self._current()
             if self._fixed or loaded.is_resident:
-                with silenced(self.job.quiet), alone(self.job):
+                is_set = loaded.is_quick and is_as_needed()  # then setting up would double the time
+                with silenced(self.job.quiet), nullcontext() if is_set else alone(self.job):
                     return work(loaded)
         return self.read(lambda run, group: work(self.load(run, group)), together)
 

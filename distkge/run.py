@@ -202,8 +202,8 @@ class Run:
             return self._opened.use(lambda x: answering.entities(x, *query, asking)[0])  # type: ignore[arg-type,return-value]
         if candidates is not None or (relation is None) == (head is None or tail is None):
             raise UserError(
-                "give a relation with either a head or a tail, and any candidates;"
-                " or a relation alone; or a head and a tail"
+                "give --relation with either --head or --tail, and any --candidates;"
+                " or --relation alone; or --head and --tail"
             )
         if relation is not None:
             return self._opened.use(lambda x: answering.pairs(x, relation, asking), keep=True)
@@ -359,7 +359,7 @@ class Run:
         self, top: int, include_known: bool, candidates: Any, any_type: bool, *odds: Any
     ) -> Asking:
         _check_count("--top", top)
-        among = None if candidates is None else self._opened.candidates(tuple(_several(candidates)))
+        among = None if candidates is None else self._opened.candidates(_several(candidates))
         typed = bool(self._opened.graph.types) and not any_type
         return Asking(top, include_known, among, typed, self._odds(*odds))
 
@@ -378,6 +378,8 @@ class Run:
 
 
 def _several(names: Any) -> list[Any]:
+    if isinstance(names, list):
+        return names
     return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
 
 

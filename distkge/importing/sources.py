@@ -78,7 +78,8 @@ def split_files(folder: PathLike, split: str) -> list[str]:
 def _give(parts: Parts, role: str, files: Sequence[Part]) -> None:
     """A file that a folder or glob took in has only the role that an option gives it."""
     for key in list(parts):
-        parts[key] = [part for part in parts[key] if part not in files]
+        if key != "valid" or role != "test" or parts[key] != files:  # one file may be both
+            parts[key] = [part for part in parts[key] if part not in files]
         if not parts[key]:
             del parts[key]
     parts[role] = list(files)

@@ -49,7 +49,7 @@ class Tally:
             "dropped": dict(sorted(self.dropped.items())),
             "unseen": self.unseen,
             "overlap": self.overlap,
-            "mirrors": self.mirrors,
+            **({"mirrors": self.mirrors} if self.mirrors else {}),
         }
 
     def equation(self, kept: int) -> str:

@@ -1,6 +1,7 @@
 """A run's model with its graph, ready to answer: streamed from its folder, or kept in memory."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -27,7 +28,11 @@ class Loaded:
     options: TrainOptions
     room: float = 0  # bytes that may still be kept
     calibrations: dict[str, Calibration] = field(default_factory=dict)  # by their false triples
-    _pools: dict[bytes, Pool] = field(default_factory=dict)
+    _pools: dict[bytes | int, Pool] = field(default_factory=dict)
+
+    @cached_property
+    def is_quick(self) -> bool:
+        return self.is_resident and can_shortlist(self.scorer)
 
     @property
     def is_resident(self) -> bool:
@@ -63,7 +68,7 @@ class Loaded:
     ) -> list[tuple[np.ndarray, np.ndarray]]:
         """Each query's best ids and scores: `among` sorted ids, or of its relation's types."""
         graph, scorer = self.graph, self.scorer
-        if len(queries) <= FEW_QUERIES and self.is_resident and can_shortlist(scorer):
+        if len(queries) <= FEW_QUERIES and self.is_quick:
             found = [
                 self._shortlisted(x, y, top, include_known, among, typed)
                 for x, y in queries.tolist()
@@ -102,13 +107,8 @@ class Loaded:
 
     def _pool(self, direction: int, among: np.ndarray | None, typed: bool) -> Pool | None:
         """The latest few sets of candidates are kept, as far as there is room."""
-        key = (
-            b"ids" + among.tobytes()
-            if among is not None
-            else self.graph.takes[direction].tobytes()
-            if typed
-            else b""
-        )
+        by_type = self.graph.takes[direction].tobytes() if typed else b""
+        key = by_type if among is None else id(among)  # which its pool keeps alive
         if pool := self._pools.get(key):
             return pool
         ids = self.graph.answering(direction) if among is None and typed else among

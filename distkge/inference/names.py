@@ -49,11 +49,10 @@ def _found(
     close: Callable[[str], list[str]],
 ) -> np.ndarray:
     """Ids by the exact name, or else by its other Unicode form. `required` says what they name."""
-    ids = np.full(len(names), -1)
-    if at_hand:
-        listed = names.to_pylist() if isinstance(names, pa.Array) else names
-        ids[:] = [at_hand.get(str(name), -1) for name in listed]
-    if not len(ids) or ids.min() >= 0:
+    listed = names.to_pylist() if at_hand and isinstance(names, pa.Array) else names
+    found = [at_hand.get(str(name), -1) for name in listed] if at_hand else [-1] * len(names)
+    ids = np.array(found, np.int64)
+    if -1 not in found:
         return ids
     wanted = text_array(names)
     ids[ids < 0] = find(wanted.filter(ids < 0))

@@ -2,7 +2,7 @@
 
 A new entity meets the softmax in three ways: its queries should find their answers, known entities'
 queries should find it, and other queries of those relations should not. In place of all entities,
-a query's rivals are its best few, which a sweep finds now and then.
+a query has a few rivals, which a sweep draws by their scores now and then.
 """
 
 from collections.abc import Callable, Iterator
@@ -24,8 +24,8 @@ from distkge.tables.reader import look_up
 
 RIVALS = 48
 BYSTANDERS = 24  # queries of each direction, which stand for all that should not find it
-SWEEPS, STEPS = 3, 12  # steps follow each sweep
-RATE = 0.3  # of Adam, as a share of the size of a row's values
+SWEEPS, STEPS = 3, 8  # steps follow each sweep
+RATE = 0.2  # of Adam, as a share of the size of a row's values
 MOST_CELLS = 16  # of train, from which the bystanders are drawn
 
 
@@ -63,6 +63,7 @@ class Fitter:
         """`finding` are the directions, sorted, that have a new entity as an answer."""
         self._graph, self._scorer, self._options, self._finding = graph, scorer, options, finding
         self._model = scorer.model.for_scoring(scorer.group.device).float()
+        self._random = np.random.default_rng(0)
         drawn = np.concatenate(list(_examples(graph, finding)))
         self._bystanders = self._asked(drawn[:, 0], drawn[:, 1])
         self._typical = self._rows(drawn[:, 2]).unflatten(0, (len(finding), -1))
@@ -86,12 +87,12 @@ class Fitter:
         for step in range(total := SWEEPS * STEPS):
             queries = self._queries(rows[own], directions, relations)
             if step % STEPS == 0:
-                ids = self._rivals(queries.detach(), directions)[0]
+                ids, _, logs = self._rivals(queries.detach(), directions)
                 rivals = self._model.transform(
                     self._rows(ids.ravel()).unflatten(0, ids.shape), relations
                 )
                 is_target = self._tensor(ids == known[:, None])
-            scores = self._scores(queries, rivals).masked_fill(is_target, -1e30)
+            scores = (self._scores(queries, rivals) + logs).masked_fill(is_target, -1e30)
             found = self._scores(queries, self._model.transform(targets[:, None], relations))[:, 0]
             as_answer = self._model.transform(rows[own][:, None], incoming.relations)
             loss = softplus(scores.logsumexp(1) - found).sum()
@@ -123,15 +124,25 @@ class Fitter:
     def _asked(self, anchors: np.ndarray, directions: np.ndarray) -> Asked:
         relations = self._relations(directions)
         vectors = self._queries(self._rows(anchors), directions, relations)
-        scores = self._rivals(vectors, directions)[1]
-        return Asked(vectors, relations, self._tensor(scores).logsumexp(1))
+        _, scores, logs = self._rivals(vectors, directions)
+        return Asked(vectors, relations, (scores + logs).logsumexp(1))
 
-    def _rivals(self, vectors: Tensor, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        order, top = np.argsort(directions, kind="stable"), min(RIVALS, self._graph.entities)
-        best, at = Best(len(order), top, vectors.device), self._tensor(order)
-        self._scorer.sweep(self._scorer.grouped(vectors[at], directions[order]), best.add)
-        ids, scores = best.result()
-        return ids[np.argsort(order)], scores[np.argsort(order)]
+    def _rivals(self, vectors: Tensor, directions: np.ndarray) -> tuple[np.ndarray, Tensor, Tensor]:
+        """Ids, scores and log weights [n, k], whose weighted sum estimates that over all entities.
+
+        This is priority sampling (Duffield et al., 2007): a likely answer is sure to be taken.
+        """
+        count, order = self._graph.entities, np.argsort(directions, kind="stable")
+        luck = self._tensor(self._random.standard_exponential(count, np.float32))
+        best, at = Best(len(order), min(RIVALS + 1, count), vectors.device), self._tensor(order)
+
+        def visit(part: slice, ids: range, scores: Tensor) -> None:
+            best.add(part, ids, scores.add_(luck[ids.start : ids.stop]))
+
+        self._scorer.sweep(self._scorer.grouped(vectors[at], directions[order]), visit)
+        ids, priorities = (x[np.argsort(order)] for x in best.result())
+        scores = self._tensor(priorities[:, :-1]) - luck[self._tensor(ids[:, :-1])]
+        return ids[:, :-1], scores, (self._tensor(priorities[:, -1:]) - scores).relu()
 
     def _queries(self, anchors: Tensor, directions: np.ndarray, relations: Tensor) -> Tensor:
         forward = self._model.query(anchors[:, None], relations)[:, 0]

@@ -7,15 +7,16 @@ the exact kernel scores that: the answers are those of a sweep, to the bit.
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from distkge.inference.scoring import Scorer
+from distkge.kernels.cpu.comparators import CODES
+from distkge.kernels.cpu.ranking import shortlisted
 from distkge.models import Comparator
 
 
 def can_shortlist(scorer: Scorer) -> bool:
-    model, is_host = scorer.model, scorer.group.device.type == "cpu"
+    model, is_host = scorer.model, scorer.group.device.type == "cpu" and not scorer.plan.plain
     return is_host and not model.transforms and model.comparator in (Comparator.DOT, Comparator.L2)
 
 
@@ -47,14 +48,9 @@ class Pool:
             size = (length + self.longest) ** 2
         if not size < 1e30:
             return None
-        places = self.ids.searchsorted(left_out)
-        rough[places[self.ids.take(places, mode="clip") == left_out]] = -np.inf
-        cut = max(0, len(rough) - top)
-        floor = np.partition(rough, cut)[cut] - np.float32(size * len(query) * 2.0**-21)
-        near = np.flatnonzero(rough >= max(floor, np.float32(-3e38)))
-        if not len(near):
-            return near, rough[:0]
-        rows = torch.from_numpy(self.rows[near][None])
-        scores = scorer.kernels.exact_scores(vector[None], rows, comparator).numpy()[0, 0]
-        order = np.argsort(-scores, kind="stable")[:top]
-        return self.ids[near[order]], scores[order] + np.float32(scorer.model.margin)
+        slack, code = size * len(query) * 2.0**-21, CODES[comparator]
+        ids, scores = shortlisted(
+            rough, slack, self.ids, left_out, self.rows, query[None], code, top
+        )
+        order = (-scores).argsort(kind="stable")[:top]
+        return ids[order], scores[order] + np.float32(scorer.model.margin)

@@ -37,6 +37,12 @@ def working_on(job: JobOptions, threads: int | None, local_rank: int) -> Iterato
         yield device
 
 
+def is_as_needed() -> bool:
+    """Whether `working_on` would change nothing, for work on a CPU with the caller's threads."""
+    is_changed = torch.is_autocast_enabled("cpu") or torch.is_inference_mode_enabled()
+    return not (is_forked() or is_changed) and torch.empty(0).is_cpu
+
+
 def pick_device(choice: str, plain: bool = False, local_rank: int = 0) -> torch.device:
     """A card that cannot be used is an error with `cuda`. With `auto`, the CPU takes its place."""
     if choice == "cpu" or (choice == "auto" and not torch.cuda.is_available()):

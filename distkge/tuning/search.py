@@ -160,7 +160,7 @@ def _explore(
 ) -> None:
     """Make this worker's trials: that of this number, and its share of the later ones."""
     usual = within(stage.space, stage.fixed)
-    firsts = [usual, *(usual | lead for lead in ([] if own else leads(stage.space)))]
+    firsts = [usual, *(usual | lead for lead in ([] if own else leads(stage.space, usual)))]
     while number < count and time.monotonic() < deadline:
         stage.run(deadline, firsts[number] if number < len(firsts) else None)
         number += workers

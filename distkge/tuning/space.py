@@ -29,15 +29,15 @@ def default_space(usual: TrainOptions, kind: type[Model], entities: int) -> Spac
         return {"low": value / factor, "high": value * factor, "log": True}
 
     space: Space = {
-        "lr": around(usual.lr, 3),
+        "lr": around(usual.lr, 2.5),
         "dim": sorted({usual.dim // 4 * 2 or 2, usual.dim, min(2000, 2 * usual.dim)}),
         "batch_size": [max(1, usual.batch_size // 2), usual.batch_size, 2 * usual.batch_size],
         "epochs": sorted({usual.epochs // 2 or 1, usual.epochs, 3 * usual.epochs // 2}),
     }
     if usual.regularization:
-        space["regularization"] = around(usual.regularization, 4)
+        space["regularization"] = around(usual.regularization, 3)
     if kind.comparators[0] == Comparator.DOT:
-        space["dropout"] = [0.0, 0.1, 0.3]
+        space["dropout"] = [0.0, 0.05, 0.2]
     elif usual.margin > 0:
         space["margin"] = around(usual.margin, 2)
     if usual.loss == "self-adversarial":
@@ -50,14 +50,14 @@ def default_space(usual: TrainOptions, kind: type[Model], entities: int) -> Spac
     if is_light(vars(usual), kind) and usual.own_negatives:
         space["own_negatives"] = sorted({0.5, 0.75, usual.own_negatives})
     if kind.defines("relation_query") and usual.loss == "softmax":
-        space["relation_prediction"] = [0.0, 0.25, 1.0, 4.0]
+        space["relation_prediction"] = [0.0, 0.1, 1.0]
     return space
 
 
-def leads(space: Space) -> list[dict[str, Any]]:
-    """Changes to the defaults that often pay, and so are tried before any at random."""
-    found = [{"relation_prediction": 1.0}, {"dropout": 0.1}]
-    return [one for one in found if one.keys() <= space.keys()]
+def leads(space: Space, usual: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Single changes to the defaults that most often pay, and so are tried before any at random."""
+    found = [{x: usual[x] * k} for x in ("regularization", "lr") if x in space for k in (0.7, 1.4)]
+    return found + [{x: max(space[x])} for x in ("dim", "negatives") if x in space]
 
 
 def read_space(source: str | os.PathLike[str] | Mapping[str, Any]) -> Space:

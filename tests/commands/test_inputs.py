@@ -20,7 +20,7 @@ def run(tmp_path_factory):
     return distkge.train(EDGES, tmp_path_factory.mktemp("run"), **QUICK)
 
 
-@pytest.mark.parametrize("keyword", ["splits", "candidates", "holdout"])
+@pytest.mark.parametrize("keyword", ["splits", "top", "holdout"])
 def test_unknown_keywords_raise(run, keyword):
     calls = run.evaluate, lambda **k: run.score(EDGES[:1], **k)
     for call in calls:

@@ -95,7 +95,7 @@ def test_json_has_the_fixed_keys(folder, capsys):
     assert sizes < cli_json(capsys, "info", folder / "run").keys()
     scores = {"mrr", "mean_rank", "hits@1", "hits@3", "hits@10", "triples"}
     assert (
-        scores | {"split", "candidates", "filter"}
+        scores | {"split", "candidates", "filter", "standard_error"}
         == cli_json(capsys, "eval", folder / "run").keys()
     )
     for found in cli_json(capsys, "patterns", "demo")[:3]:

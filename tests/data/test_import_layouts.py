@@ -38,7 +38,7 @@ def readings(load, source):
     with pytest.raises(UserError, match="It starts") as caught:
         load(source)
     found = {}
-    for what, words in re.findall(r"[Ff]or ([^;]*?) give (--[^;]*)", str(caught.value)):
+    for what, words in re.findall(r"(?:\. F|; f)or ([^;]*?) give (--[^;]*)", str(caught.value)):
         options = {k.replace("-", "_"): v for k, v in re.findall(r"--(\S+) (\S+)", words)}
         found[what] = load(source, **options)
     return found

@@ -119,7 +119,7 @@ def test_the_demo_shows_its_planted_patterns(tmp_path):
 
     printed = json.loads(json.dumps(report.patterns))
     everyone = {model for entry in printed for model in entry["models"]}
-    assert len(everyone) == 8
+    assert len(everyone) == 9
     assert {entry["pattern"]: everyone - set(entry["models"]) for entry in printed} == {
         "symmetry": {"transe"},
         "antisymmetry": {"distmult"},

@@ -78,7 +78,13 @@ def test_parameters_and_buffers_stay_equal_on_all_workers(graph):
 
 def test_a_loss_of_ones_own_equals_the_built_in_one_and_workers_call_back(graph, tmp_path):
     seen = []
-    given = {**QUICK, "regularization": 0.01, "workers": 2, "plain": True}
+    given = {
+        **QUICK,
+        "regularization": 0.01,
+        "workers": 2,
+        "own_negatives": 0.0,
+        "anchor_negative": False,
+    }
     own = distkge.train(graph, tmp_path / "own", **given, loss=hinge, callbacks=[seen.append])
     assert seen == own.metrics() and own.options.loss == "custom:hinge"
     given |= {"workers": 1}

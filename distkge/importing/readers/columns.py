@@ -25,7 +25,7 @@ SPELLINGS = {
 LETTER_HEADERS = ({"h", "r", "t"}, {"s", "p", "o"}, {"s", "r", "o"})
 # Columns that are never taken for a role just because they are left over.
 IDLE = ("weight", "id", "edgeid", "index", "")
-NOT_NAMES = (*IDLE[:-1], "score", "confidence", "count", "value", "rating", "timestamp", "time")
+NOT_NAMES = (*IDLE, "score", "confidence", "count", "value", "rating", "timestamp", "time")
 TRUTHS = ("truth", "istrue", "true", "label", "y")
 
 

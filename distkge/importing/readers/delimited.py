@@ -26,13 +26,13 @@ def read_delimited(file: File, options: ImportOptions, tally: Tally) -> Iterator
         if fields.unquoted:
             tally.note("Quotes around fields are removed; --quotes no keeps them in the names.")
         marked, remarks = _remarks(fields, rows)
-        if layout is None and len(first := _sample_rows(fields, rows, remarks)):
+        if layout is None and len(first := _sample_rows(fields, rows, remarks, dialect)):
             layout = layout_of(file.name, [*map(fields.row, first)], dialect, options, tally)
             kept = rows > first[layout.start - 1] if layout.start else rows >= 0
             tally.skip("header or title", (~kept).sum())
             rows, marked, remarks = rows[kept], marked[kept], remarks[kept]
-        if fields.remarks:  # a name may start with #, and between tabs with anything
-            is_free = layout and "relation" in layout.roles and dialect.delimiter == "\t"
+        if fields.remarks:  # a name may start with #, so a row that fits is a triple
+            is_free = layout and "relation" in layout.roles and dialect.delimiter != " "
             misfits = marked & (fields.widths[rows] != layout.width if layout else True)
             comments = misfits | (remarks & (not is_free))
             tally.skip("comments", comments.sum())
@@ -51,11 +51,15 @@ def _remarks(fields: Fields, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     )
 
 
-def _sample_rows(fields: Fields, rows: np.ndarray, remarks: np.ndarray) -> np.ndarray:
+def _sample_rows(
+    fields: Fields, rows: np.ndarray, remarks: np.ndarray, dialect: Dialect
+) -> np.ndarray:
     """The first that are no comments. One that names the columns is a header."""
     kept = ~remarks
     for at in np.flatnonzero(remarks)[:SAMPLE_ROWS]:
         kept[at] = len((row := fields.row(rows[at]))[0]) > 1 and len(known_roles(row)) > 1
+    if not kept.any() and dialect.delimiter != " ":
+        kept = fields.filled()[rows] >= len(TRIPLE)
     return rows[kept][:SAMPLE_ROWS]
 
 

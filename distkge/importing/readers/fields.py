@@ -4,6 +4,7 @@ import csv
 import itertools
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -73,8 +74,7 @@ def split(file: str, blocks: Iterator[TextBlock], dialect: Dialect) -> Iterator[
         else:
             quoted = _quoted_lines(block, dialect)
             if dialect.quotes == "yes" and not quoted.all() and b'\\"' in block.data:
-                block = _unescaped(block, quoted, dialect)
-                quoted = _quoted_lines(block, dialect)
+                block, quoted = _unescaped(block, quoted, dialect)
             if dialect.quotes == "auto":
                 fields = _split_lines(block, dialect.delimiter, quoted)
                 fields = replace(fields, unquoted=bool(quoted.any()))
@@ -90,12 +90,17 @@ def split(file: str, blocks: Iterator[TextBlock], dialect: Dialect) -> Iterator[
         yield replace(kept, unquoted=fields.unquoted, remarks=remarks)
 
 
-def _unescaped(block: TextBlock, regular: np.ndarray, dialect: Dialect) -> TextBlock:
-    """Spark puts a backslash before a quote. Lines that only make sense so are put as in CSV."""
+def _unescaped(
+    block: TextBlock, regular: np.ndarray, dialect: Dialect
+) -> tuple[TextBlock, np.ndarray]:
+    """Spark puts a backslash before a quote. A block that makes sense only so is put as in CSV."""
+    with suppress(csv.Error):
+        list(csv.reader(block.lines(), delimiter=dialect.delimiter, strict=True))
+        return block, regular
     doubled = re.sub(rb'\\(["\\])', lambda x: x[1].replace(b'"', b'""'), block.data)
-    mended = _quoted_lines(TextBlock(doubled, block.first), dialect) & ~regular
-    pairs = zip(block.data.split(b"\n"), doubled.split(b"\n"), mended.tolist(), strict=False)
-    return TextBlock(b"".join(pair[pair[2]] + b"\n" for pair in pairs), block.first)
+    lines = zip(doubled.split(b"\n"), block.data.split(b"\n"), regular.tolist(), strict=False)
+    mended = TextBlock(b"".join(line[line[2]] + b"\n" for line in lines), block.first)
+    return (mended, found) if (found := _quoted_lines(mended, dialect)).all() else (block, regular)
 
 
 def _quoted_lines(block: TextBlock, dialect: Dialect) -> np.ndarray:

@@ -122,7 +122,7 @@ def _header_row(
     names = [column for column in wanted if not columns.is_position(column)]
     top, least = sample[:MAX_TITLE_ROWS], _least_width(sample, options)
     for at, row in enumerate(top):
-        if len(columns.known_roles(row)) >= least or (
+        if len(columns.known_roles(row)) >= max(2, least - (not row[0])) or (
             names and all(columns.find(name, row) is not None for name in names)
         ):
             _check_titles(file, sample, at, tally)
