@@ -3,7 +3,7 @@
 from distkge.api import compare, load, prepare, train, tune
 from distkge.support.errors import Interrupted, TrainingError, UserError
 
-__version__ = "0.2.0.dev0"
+__version__ = "0.2.0"
 __all__ = [
     "Interrupted",
     "TrainingError",

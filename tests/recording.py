@@ -14,6 +14,7 @@ from distkge.parallel.join import join
 from distkge.parallel.launch import launch
 from distkge.support.declare import split_options
 from distkge.tables.reader import look_up
+from distkge.training import trainer as trainers
 from distkge.training.runner import epochs
 from distkge.training.unsaved import fresh_trainer
 
@@ -40,6 +41,7 @@ def _record_all(folder, cases, device):
 
 
 def _record(dataset, values, group):
+    trainers.PROMPT_STEPS = 0
     given, job = split_options(values, TrainOptions, JobOptions)
     kind, job = find_model(given.get("model", "complex")), JobOptions(**job)
     with fresh_trainer(dataset, kind, given, job, group) as trainer:

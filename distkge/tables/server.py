@@ -22,8 +22,7 @@ Gradients = dict[str, SparseGradient]  # by table
 class Server:
     """Collective. Each step calls serve, receive, push, collect and update, in that order.
 
-    Messages hold values of the type `wire`. With `delay`, rows are served a step early, and
-    gradients are collected a step late, so that both travel during the compute.
+    Messages hold values of the type `wire`.
     """
 
     def __init__(
@@ -32,10 +31,9 @@ class Server:
         kernels: ModuleType,
         group: Group,
         wire: torch.dtype,
-        delay: bool,
     ) -> None:
         self._tables, self._kernels, self._group = tables, kernels, group
-        self._wire, self._delay = wire, int(delay)
+        self._wire, self._delay = wire, 0
         self._marks = {
             name: torch.empty(table.spec.inbox.start, dtype=torch.int32, device=group.device)
             for name, table in tables.items()
@@ -44,8 +42,13 @@ class Server:
         self._pulls: deque[tuple[Wait, StepMessages, Tensor]] = deque()
         self._pushes: deque[tuple[Wait, StepMessages, Tensor]] = deque()
 
-    def open(self, requests: dict[str, Requests]) -> None:
-        """Tell the owners what a block of steps will need."""
+    def open(self, requests: dict[str, Requests], delay: bool) -> None:
+        """Tell the owners what a block of steps will need.
+
+        With `delay`, its rows are served a step early, and its gradients are collected a step late,
+        so that both travel during the compute.
+        """
+        self._delay = int(delay)
         if self._group.size > 1:
             specs = {name: table.spec for name, table in self._tables.items()}
             self._steps = agree(requests, specs, self._group)

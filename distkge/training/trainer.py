@@ -32,6 +32,7 @@ from distkge.training.progress import Progress
 from distkge.training.steps import make_step
 from distkge.training.task import Task
 
+PROMPT_STEPS = 24  # at first rows move so far in a step that late ones would mislead
 Source = Callable[[range, int], Tensor]  # a span of a table: its values, or its optimizer state
 
 
@@ -64,7 +65,7 @@ class Trainer:
                 else ()
             )
             self.tables[name] = self._cleanup.enter_context(closing(Table(spec, group, *parked)))
-        self.server = Server(self.tables, ops, group, getattr(torch, options.wire), plan.delay)
+        self.server = Server(self.tables, ops, group, getattr(torch, options.wire))
         if options.freeze:
             model.requires_grad_(False).eval()
         optimizer = plan.tables["relations"].optimizer
@@ -117,7 +118,8 @@ class Trainer:
             if self._held is not block.position.subround:  # parked partitions come and go
                 self._held = block.position.subround
                 self.tables["entities"].hold(self._held, block.position.upcoming)
-            self.server.open(block.requests)  # all-to-all: owners learn what will be needed
+            delay = self.plan.delay and progress.updates >= PROMPT_STEPS
+            self.server.open(block.requests, delay)  # all-to-all: owners learn what will be needed
         # The objective is a mean over the real edges of all workers, and over both sides.
         block.batches.weights.div_(2 * edges.clamp(min=1)[:, None, None])
         batches = block.batches.map(lambda x: upload(x, self.group.device))

@@ -31,6 +31,8 @@ def test_a_stored_run_scores_as_it_did_and_resumes(stored):
     run, expected = distkge.load(stored / "run"), json.loads((stored / "expected.json").read_text())
     assert run.evaluate()["mrr"] == pytest.approx(expected["mrr"])
     np.testing.assert_allclose(run.score(expected["triples"]), expected["scores"], rtol=1e-5)
+    if "auc" in expected:
+        assert run.evaluate(false_triples=True)["auc"] == pytest.approx(expected["auc"])
     assert len(distkge.train(stored / "dataset", stored / "run", epochs=4).metrics()) == 4
 
 
@@ -39,4 +41,5 @@ def test_a_stored_export_equals_a_new_one(stored):
     distkge.load(stored / "run").export(stored / "again")
     for name, facts in manifest["files"].items():
         assert Location.of(stored / "export" / name).describe() == facts
-        assert pq.read_table(stored / "export" / name) == pq.read_table(stored / "again" / name)
+        read = pq.read_table if name.endswith(".parquet") else Path.read_bytes
+        assert read(stored / "export" / name) == read(stored / "again" / name)

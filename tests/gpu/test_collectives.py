@@ -14,6 +14,7 @@ from distkge.options import JobOptions, TrainOptions
 from distkge.parallel.join import join
 from distkge.parallel.launch import launch
 from distkge.support.declare import split_options
+from distkge.training import trainer as trainers
 from distkge.training.runner import epochs
 from distkge.training.unsaved import fresh_trainer
 
@@ -43,7 +44,7 @@ def log_calls(folder):
         note(f"all-reduce {operation} of {values.numel()}", values)
         return reduce(values, operation, **settings)
 
-    dataset, found = Dataset(folder), {}
+    dataset, found, trainers.PROMPT_STEPS = Dataset(folder), {}, 0
     with join(JobOptions(device="cpu", threads=1)) as group:
         group.host = group.gloo
         for name, case in CASES.items():
