@@ -28,6 +28,9 @@ class Model(torch.nn.Module):
     is_complex: ClassVar[bool] = False
     has_angles: ClassVar[bool] = False  # relations are angles, which no penalty or dropout touches
     default_dim: ClassVar[int | None] = None
+    least_tile: ClassVar[int] = 8  # edges, by default
+    lr_share: ClassVar[float] = 1.0  # of the optimizer's usual rate
+    regularization_share: ClassVar[float] = 1.0  # of the weight that the graph's density gives
     relation_lr_share: ClassVar[float] = 1.0  # of the entities' rate, by default
     sgd_lr_share: ClassVar[float] = 1.0
 

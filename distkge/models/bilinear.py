@@ -60,6 +60,8 @@ class TuckER(RESCAL):
 
     formula = "h @ sum(r[k] * core[k]) @ t; the core, relation_width x dim x dim, is a parameter"
     relation_layout = "r"
+    default_dim, least_tile = 256, 32  # each tile mixes a matrix of its own
+    lr_share, regularization_share = 0.6, 0.4
 
     def __init__(self, dim: int, distance: str | None = None, margin: float = 0.0) -> None:
         super().__init__(dim, distance, margin)

@@ -95,7 +95,7 @@ def _sizes(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> dict[
 def _batches(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> dict[str, Any]:
     batch, negatives, edges = values["batch_size"], values["negatives"], dataset.sizes["train"]
     # A batch should mix many relations, and a relation should fill its tiles.
-    tile = _power_of_two(min(batch / 64, edges / dataset.relations / 8), 8, 256)
+    tile = _power_of_two(min(batch / 64, edges / dataset.relations / 8), kind.least_tile, 256)
     epochs = min(100, max(10, round(STEPS * batch / edges)))
     if is_light(values, kind):
         affordable = round(WORK / edges / edge_cost(*_usual_size(values, kind, dataset)))
@@ -134,7 +134,7 @@ def _bilinear(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> di
         "init_scale": scale,
         "margin": 1.0 if values["loss"] == "margin" else 0.0,
         "regularizer": "dura" if kind.has_matrices else "n3",
-        "regularization": rounded(weight * share),
+        "regularization": rounded(weight * share * kind.regularization_share),
         "mask": _mask(values, dataset),
     }
 
@@ -174,7 +174,7 @@ def _rates(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> dict[
             usual = 0.5
     else:  # the step goes with the size of the values
         usual, ratio = scale * OPTIMIZERS[optimizer].distance_lr, 1
-    lr = values.get("lr", rounded(usual))
+    lr = values.get("lr", rounded(usual * kind.lr_share))
     ratio *= 0.4 / scale if kind.has_angles else kind.relation_lr_share  # angles are near 1
     relation_lr = lr if ratio == 1 else rounded(lr * ratio)
     return {"lr": lr, "relation_lr": relation_lr, "lr_decay": "linear"}
