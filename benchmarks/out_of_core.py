@@ -6,6 +6,7 @@ The second epoch on disk has its parked file written out and dropped from the pa
 second, so that its reads come from the disk. This needs Linux.
 
 `--overlap` instead times a sparser graph on one thread, with and without that option of `train`.
+`--waiting` instead gives the share of a run in memory that waits for validation and saving.
 """
 
 import argparse
@@ -22,6 +23,7 @@ from typing import Any
 
 import numpy as np
 
+import distkge
 from benchmarks.common import DISTKGE, flags, run_json, table
 from distkge.data.synthetic import generate
 
@@ -80,6 +82,29 @@ def rows(entities: int, memory: str, folder: Path) -> Iterator[list[str]]:
     )
 
 
+def waiting_rows(entities: int, edges: int, epochs: int, folder: Path) -> Iterator[list[str]]:
+    """With default validation and checkpoints. The last save is the time from the last epoch on."""
+    data, ends = generate(folder / "graph", entities, 100, edges, valid=10_000).folder, []
+    run = distkge.train(
+        str(data),
+        folder / "run",
+        **WORK,
+        epochs=epochs,
+        regularization=0.03,
+        callbacks=[lambda _: ends.append(time.time())],
+    )
+    last = (folder / "run/checkpoint.json").stat().st_mtime - ends[-1]
+    lines = run.metrics()
+    saving, validation = (
+        sum(x["phases"].get(k, 0) for x in lines) for k in ("saving", "validation")
+    )
+    whole = (
+        ends[-1] - ends[0] + lines[0]["seconds"] + lines[0]["phases"].get("validation", 0) + last
+    )
+    parts = whole, validation, saving, last
+    yield [*(f"{x:.0f}" for x in parts), f"{sum(parts[1:]) / whole:.1%}"]
+
+
 def overlap_rows(folder: Path) -> Iterator[list[str]]:
     """Medians of three turns. The other cores do the copies, as a GPU's copy engines would."""
     data, run = generate(folder / "graph", 2_000_000, 100, 8_000_000).folder, folder / "run"
@@ -104,9 +129,13 @@ if __name__ == "__main__":
     parser.add_argument("--entities", type=int, default=5_000_000)
     parser.add_argument("--memory", default="1.5GB")
     parser.add_argument("--overlap", action="store_true")
+    parser.add_argument("--waiting", type=int, nargs=2, metavar=("EDGES", "EPOCHS"))
     given = parser.parse_args()
     with tempfile.TemporaryDirectory(dir="/var/tmp") as name:
-        if given.overlap:
+        if given.waiting:
+            header = "Run, s", "Validating", "Saving", "The last save", "Waiting"
+            table(header, waiting_rows(given.entities, *given.waiting, Path(name)))
+        elif given.overlap:
             table(
                 ["Parked", "Epoch, s", "Waiting for rows, s", "Peak, GB"], overlap_rows(Path(name))
             )

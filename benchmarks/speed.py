@@ -1,23 +1,26 @@
 """distkge beside its peers and a plain-torch baseline, on equal work in one run.
 
-python -m benchmarks.speed FB15K237 --peer PYTHON [peers] [scaling] [corners] [sizes]
+python -m benchmarks.speed FB15K237 --peer PYTHON [peers] [negatives] [scaling] [losses] ...
 
 FB15K237 is the folder of its splits, and PYTHON has benchmarks/peers/requirements.txt installed.
 """
 
 import argparse
 import os
-import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import distkge
 from benchmarks import baseline
-from benchmarks.common import DISTKGE, IMAGES, axes, flags, run, run_json, table
+from benchmarks.common import DISTKGE, IMAGES, axes, flags, run, run_json, spread, table
 from distkge import api
 from distkge.catalog import MODELS
 from distkge.data.dataset import Dataset
@@ -28,6 +31,7 @@ PEERS = Path(__file__).with_name("peers")
 # As the peers train: row-wise Adagrad, no regulariser, uniform negatives, only the target masked.
 BARE = {"optimizer": "row-adagrad", "regularization": 0, "mask": "target"}
 BARE |= {"own_negatives": 0, "anchor_negative": False}
+CPU = {"device": "cpu", "threads": 2}
 SHAPE = ("model", "dim", "batch_size", "negatives", "chunk_size")
 COMPLEX = dict(zip(SHAPE, ("complex", 200, 1000, 100, 100), strict=True))
 ROTATE = dict(zip(SHAPE, ("rotate", 400, 1024, 64, 64), strict=True))
@@ -54,86 +58,108 @@ def timed(work: Callable[[], Any]) -> float:
     return time.perf_counter() - started
 
 
-def medians(measures: list[Callable[[], Any]], repeats: int = 3) -> list[Any]:
+def turns(count: int, *measures: Callable[[], Any]) -> list[np.ndarray]:
     """The systems take turns, so that a slow spell of the machine falls on all."""
-    found = [[measure() for measure in measures] for _ in range(repeats)]
-    return [
-        {
-            key: statistics.median(one[key] for one in runs)
-            for key in runs[0]
-            if "second" in key and not isinstance(runs[0][key], list)
-        }
-        if isinstance(runs[0], dict)
-        else statistics.median(runs)
-        for runs in zip(*found, strict=True)
-    ]
+    found = [[measure() for measure in measures] for _ in range(count)]
+    return [np.array(values) for values in zip(*found, strict=True)]
+
+
+def peer(given: argparse.Namespace, folder: Path, script: str, *words: Any) -> dict[str, Any]:
+    environment = {**os.environ, "PYSTOW_HOME": str(folder / "pystow")}
+    return run_json(given.peer, PEERS / script, given.data, *words, env=environment)
 
 
 def peers(given: argparse.Namespace, freebase: Dataset, folder: Path) -> None:
-    def peer(script: str, *words: Any) -> dict[str, Any]:
-        environment = {**os.environ, "PYSTOW_HOME": str(folder / "pystow")}
-        return run_json(given.peer, PEERS / script, given.data, *words, env=environment)
+    stored = distkge.train(freebase, folder / "run", **COMPLEX, **CPU, epochs=1).folder.path
 
-    cpu = {"device": "cpu", "threads": 2}
-    trained = distkge.train(freebase, folder / "run", **COMPLEX, **cpu, epochs=1)
-    biggraph, ours, plain, ranking = medians([
-        lambda: peer("biggraph_complex.py", "--epochs", 2, "--rank"),
-        lambda: rate(freebase, **COMPLEX, **cpu, epochs=4),
-        lambda: plain_rate(freebase, COMPLEX, "cpu"),
-        lambda: timed(trained.evaluate),
-    ])  # fmt: skip
-    pykeen, rotate, plain_rotate = medians([
-        lambda: peer("pykeen_rotate.py", "--batches", 4),
-        lambda: rate(freebase, **ROTATE, **cpu),
-        lambda: plain_rate(freebase, ROTATE, "cpu"),
-    ])  # fmt: skip
+    def biggraph() -> list[float]:
+        found = peer(given, folder, "biggraph_complex.py", "--epochs", 1, "--rank")
+        return [found["edges_per_second"], found["ranking_seconds"]]
+
+    theirs, ours, ranking, pykeen, rotate = turns(
+        given.turns,
+        biggraph,
+        lambda: rate(freebase, **COMPLEX, **CPU, epochs=2),
+        lambda: timed(distkge.load(stored).evaluate),
+        lambda: peer(given, folder, "pykeen_rotate.py", "--batches", 2)["edges_per_second"],
+        lambda: rate(freebase, **ROTATE, **CPU),
+    )
     rates = {
-        "ComplEx": ("PyTorch-BigGraph", biggraph["edges_per_second"], plain, ours),
-        "RotatE": ("PyKEEN", pykeen["edges_per_second"], plain_rotate, rotate),
+        "ComplEx": ("PyTorch-BigGraph", theirs[:, 0], ours),
+        "RotatE": ("PyKEEN", pykeen, rotate),
     }
     rows = [
         [
             f"{name}, edges/s",
-            f"{us:,.0f}",
-            f"{who} {peer:,.0f}",
-            f"{us / peer:.1f}",
-            f"{torch:,.0f}",
+            f"{np.median(us):,.0f}",
+            f"{who}: {np.median(them):,.0f}",
+            spread(us / them, ".1f"),
         ]
-        for name, (who, peer, torch, us) in rates.items()
+        for name, (who, them, us) in rates.items()
     ]
-    theirs = biggraph["ranking_seconds"]
-    rows.append(
-        [
-            "Filtered test ranking, s",
-            f"{ranking:.2f}",
-            f"PyTorch-BigGraph {theirs:.2f}",
-            f"{theirs / ranking:.1f}",
-            "",
-        ]
-    )
-    table(["Work", "distkge", "Peer", "Ratio", "Plain torch"], rows)
+    seconds = f"{np.median(ranking):.1f}", f"PyTorch-BigGraph: {np.median(theirs[:, 1]):.1f}"
+    rows.append(["Filtered test ranking, s", *seconds, spread(theirs[:, 1] / ranking, ".1f")])
+    table(["Work", "distkge", "Peer", "Ratio"], rows)
 
-    figure, panels = axes(9, 1.9, 2)
+    figure, panels = axes(9, 1.5, 2)
     for panel, (name, (who, *values)) in zip(panels, rates.items(), strict=True):
-        bars = panel.barh([who, "plain torch", "distkge"], values, color=["0.7", "0.7", "#3b78c4"])
+        bars = panel.barh([who, "distkge"], np.median(values, 1), color=["0.7", "#3b78c4"])
         panel.bar_label(bars, fmt=" {:,.0f}")
         panel.set(
-            title=f"{name}: edges a second on two cores", xticks=[], xlim=(0, 1.25 * max(values))
+            title=f"{name}: edges a second on two cores", xticks=[], xlim=(0, 1.25 * np.max(values))
         )
         panel.spines["bottom"].set_visible(False)
     figure.savefig(IMAGES / "speed.png", dpi=110)
 
 
-def scaling(given: argparse.Namespace, freebase: Dataset, folder: Path) -> None:
-    def row(label: str, work: dict[str, Any]) -> list[str]:
-        work = {**work, "batch_size": 10_000, "device": "cpu", "threads": 1}
-        one, two = medians([lambda w=w: rate(freebase, **work, workers=w) for w in (1, 2)])
-        return [label, f"{one:,.0f}", f"{two:,.0f}", f"{two / one:.2f}"]
-
-    works = {"Default shape": {"epochs": 1}, "The peers' shape": {**COMPLEX, "epochs": 3}}
-    table(
-        ["ComplEx, edges/s", "One worker", "Two workers", "Ratio"], map(row, works, works.values())
+def negatives(given: argparse.Namespace, freebase: Dataset, folder: Path) -> None:
+    """ComplEx with 1,000 negatives a side, beside PyTorch-BigGraph and plain torch."""
+    work, words = (
+        {**COMPLEX, "negatives": 1000, "chunk_size": 1000},
+        ("--epochs", 1, "--negatives", 1000),
     )
+    ours, theirs, plain = turns(
+        given.turns,
+        lambda: rate(freebase, **work, **CPU),
+        lambda: peer(given, folder, "biggraph_complex.py", *words)["edges_per_second"],
+        lambda: plain_rate(freebase, work, "cpu"),
+    )
+    header = "Edges/s", "Times PyTorch-BigGraph", "Times plain torch"
+    table(
+        header,
+        [[f"{np.median(ours):,.0f}", spread(ours / theirs, ".1f"), spread(ours / plain, ".1f")]],
+    )
+
+
+def scaling(given: argparse.Namespace, freebase: Dataset, folder: Path) -> None:
+    work = flags({"batch_size": 10_000, "device": "cpu", "threads": 1})
+
+    def default_shape(workers: int) -> float:
+        command = "bench", freebase.folder, *work, "--workers", workers, "--json"
+        return run_json(*DISTKGE, *command)["edges_per_second"]
+
+    one, two = turns(given.turns, lambda: default_shape(1), lambda: default_shape(2))
+    row = f"{np.median(one):,.0f}", f"{np.median(two):,.0f}", spread(two / one)
+    table(["One worker, edges/s", "Two workers", "Ratio"], [row])
+
+
+def losses(given: argparse.Namespace, freebase: Dataset, folder: Path) -> None:
+    """Each as a share of the speed of ComplEx with the softmax; in brackets, with dropout."""
+    graph = str(generate(folder / "graph", 14_541, 237, 50_000).folder)
+    work = {**CPU, "dim": 200, "negatives": 128, "batch_size": 2048, "quiet": True}
+    models = {"complex": {}, "distmult": {}, "transe": {"distance": "l2"}}
+    cases = list(product(models, LOSSES[:-1], (0, 0.2)))
+
+    def speed(model: str, loss: str, dropout: float) -> float:
+        options = {**work, **models[model], "model": model, "loss": loss, "dropout": dropout}
+        return api.bench(graph, folder, options)["edges_per_second"]
+
+    found = np.array(turns(given.turns, *(partial(speed, *case) for case in cases)))
+    shares = np.median(found / found[0], 1).reshape(len(models), -1, 2)
+    rows = (
+        [x, *(f"{a:.2f} ({b:.2f})" for a, b in row)] for x, row in zip(models, shares, strict=True)
+    )
+    table(["Model", *LOSSES[:-1]], rows)
 
 
 def corners(given: argparse.Namespace, freebase: Dataset, folder: Path) -> None:
@@ -200,10 +226,11 @@ def sizes(given: argparse.Namespace, freebase: Dataset, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (peers, scaling, corners, sizes)}
+    parts = {part.__name__: part for part in (peers, negatives, scaling, losses, corners, sizes)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", metavar="FB15K237")
     parser.add_argument("parts", nargs="*", default=list(parts))
+    parser.add_argument("--turns", type=int, default=5)
     parser.add_argument("--peer", metavar="PYTHON", default=sys.executable)
     arguments = parser.parse_intermixed_args()
     for name in arguments.parts:
