@@ -115,7 +115,7 @@ def overlap_rows(folder: Path) -> Iterator[list[str]]:
         _, peak, _ = watched("train", data, "--out", run, *flags(job), option, evict=evict)
         epoch = last_epoch(run)
         shutil.rmtree(run)
-        return [epoch["seconds"], epoch["phases"]["exchange"], peak]
+        return [epoch["seconds"], epoch["phases"]["swapping"], peak]
 
     options = "--no-overlap", "--overlap"
     for name, evict in ("Cached", None), ("Evicted", scratch):

@@ -101,7 +101,7 @@ def pairs(loaded: Loaded, name: str, asking: Asking) -> Listing:
         _as_side(graph, "head", heads), _as_side(graph, "tail", tails), scores.tolist(), strict=True
     )
     rows = Listing(
-        {"rank": at, **head, **tail, "score": score}
+        {"rank": at, **head, "relation": name, **tail, "score": score}
         for at, (head, tail, score) in enumerate(ends, 1)
     )
     if asking.odds:
@@ -193,7 +193,8 @@ def extended(loaded: Loaded, columns: list[pa.Array]) -> Loaded:
     tied = np.maximum(heads, tails)[np.minimum(heads, tails) < graph.entities] - graph.entities
     for lone in np.setdiff1d(np.arange(len(new.dictionary)), tied)[:1]:
         raise UserError(
-            f"the new entity {new.dictionary[lone].as_py()!r} has no edge to a known one"
+            f"the new entity {new.dictionary[lone].as_py()!r} has no edge to a known one;"
+            " check the spelling, and give --header yes if it is a column's name"
         )
     rows = fit_rows(graph, scorer, loaded.options, triples, len(new.dictionary))
     scorer = scorer.with_tables(ExtendedTable(scorer.entities, rows), scorer.relations)

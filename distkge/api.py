@@ -213,9 +213,9 @@ def _request(
 
 def _relay(out: PathLike, callbacks: Sequence[Callback]) -> Callable[..., None]:
     """A function that hands the callbacks the epochs that workers have logged since it last did."""
-    from distkge.store.run import read_metrics
+    from distkge.store.run import read_metrics, saved_epochs
 
-    done, looked = len(read_metrics(out)) if callbacks else 0, time.monotonic()
+    done, looked = saved_epochs(out) if callbacks else 0, time.monotonic()
 
     def relay(is_last: bool = False) -> None:
         nonlocal done, looked

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from distkge.data.dataset import FALSE_TRIPLES
 from distkge.importing.options import ImportOptions
 from distkge.inference import evaluation, held_out, prediction, protocols
 from distkge.inference.classification import Calibration, Judged, classify
@@ -54,7 +53,7 @@ def ranking(
 
 def rank_table(loaded: Loaded, triples: np.ndarray, typed: bool) -> pa.Table:
     names = loaded.graph.names
-    tails, heads = evaluation.ranks_of(loaded.graph, loaded.scorer, triples, typed)
+    _, (tails, heads) = evaluation.ranked(loaded.graph, loaded.scorer, triples, typed)
     columns = {"head": names.entities(triples[:, 0])}
     columns |= {"relation": pa.array(names.relations).take(triples[:, 1])}
     return pa.table(
@@ -66,7 +65,10 @@ def among_candidates(loaded: Loaded, source: Any, split: str) -> dict[str, Any]:
     sides = defaultdict(list)
     for side, piece in held_out.given_candidates(loaded.graph, source, split):
         sides[side].append(protocols.ranks_among(loaded.scorer, *piece))
-    found = scores_of(np.stack([np.concatenate(ranks) for ranks in sides.values()]))
+    ranks = [np.concatenate(pieces) for pieces in sides.values()]
+    if not sum(map(len, ranks)):
+        raise UserError("every list of candidates is empty")
+    found = scores_of(np.stack(ranks) if len({*map(len, ranks)}) == 1 else np.concatenate(ranks))
     return found | {"candidates": "as given", "filter": "none"}
 
 
@@ -82,16 +84,18 @@ def classification(
 
 def calibration(opened: Opened, loaded: Loaded, source: Any) -> Calibration:
     """Fitted once for a model and a source of false triples, on scores by both directions."""
-    source = source or (FALSE_TRIPLES in opened.dataset.manifest["files"] or None)
-    if str(source) not in loaded.calibrations:
+    if (key := str(source or None)) not in loaded.calibrations:
+        source = source or held_out.has_false(loaded.graph, "valid")
+        if not opened.dataset.sizes["valid"]:
+            raise UserError("probabilities are fitted on validation triples, and this run has none")
         valid = _judged(opened, loaded, source, "valid", ImportOptions(), True)
         kind = "false ones" if source else "made by changing one end"
         say(
             f"probabilities are fitted on {valid.truth.sum():,} valid triples,"
             f" and {(~valid.truth).sum():,} {kind}"
         )
-        loaded.calibrations[str(source)] = Calibration.of(valid, loaded.graph.relations)
-    return loaded.calibrations[str(source)]
+        loaded.calibrations[key] = Calibration.of(valid, loaded.graph.relations)
+    return loaded.calibrations[key]
 
 
 def _judged(

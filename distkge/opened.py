@@ -2,8 +2,9 @@
 
 import os
 import threading
+import weakref
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from functools import cache, cached_property
 from itertools import count
 from typing import Any, TypeVar
@@ -60,10 +61,15 @@ class Opened:
         self._fixed: Loaded | None = None
         self._candidates: tuple[list[str], np.ndarray] = [], np.empty(0, int)
 
-    def fixed_to(self, loaded: Loaded) -> "Opened":
-        """One that answers from this model for good."""
-        other = Opened(str(self.folder), self._kind, self.job, self._labels)
-        other._fixed, other.graph = loaded, loaded.graph
+    def fixed_to(self, change: Callable[[Loaded], Loaded]) -> "Opened":
+        """One that answers for good from a change of the model as it is now."""
+        other, lease = Opened(str(self.folder), self._kind, self.job, self._labels), ExitStack()
+        weakref.finalize(other, lease.close)
+        lease.enter_context(pinned(self.folder))
+        other._fixed = loaded = self.use(change, keep=True)
+        other.graph = loaded.graph
+        if loaded.is_resident:  # or else a running job must leave the rows on disk
+            lease.close()
         return other
 
     @property
@@ -119,7 +125,10 @@ class Opened:
         raise AssertionError
 
     def load(self, run: RunFolder, group: Group) -> Loaded:
-        return Loaded(self.graph, Scorer.of_run(run, self._model, self.job, group), run.options)
+        loaded = Loaded(self.graph, Scorer.of_run(run, self._model, self.job, group), run.options)
+        if (kept := self._kept) and kept[1] == run.snapshot["folder"]:
+            loaded.calibrations = kept[2].calibrations
+        return loaded
 
     @property
     def has_code(self) -> bool:

@@ -194,12 +194,18 @@ class Run:
         of the types that the relation takes. With `probability`, see `score`.
         """
         _reading(unknown, False)
+        graph, is_query = self._opened.graph, (head is None) != (tail is None)
+        if is_query and relation is None and graph.relations == 1:
+            relation = graph.names.relations[0]
+        if is_query and relation is not None and candidates is not None:
+            candidates = graph.qualified(_several(candidates), relation, head is None)
         asking = self._asking(
             top, include_known, candidates, any_type, probability, base_rate, false_triples
         )
-        if relation is not None and (head is None) != (tail is None):
-            query = [tail if head is None else head], [relation], np.array([head is None])
-            return self._opened.use(lambda x: answering.entities(x, *query, asking)[0])  # type: ignore[arg-type,return-value]
+        if is_query and relation is not None:
+            anchors = graph.qualified([tail if head is None else head], relation, tail is None)
+            query = anchors, [relation], np.array([head is None])
+            return self._opened.use(lambda x: answering.entities(x, *query, asking)[0])
         if candidates is not None or (relation is None) == (head is None or tail is None):
             raise UserError(
                 "give --relation with either --head or --tail, and any --candidates;"
@@ -293,9 +299,9 @@ class Run:
         columns, other = self._read_triples(triples, reading), copy.copy(self)
 
         def extend(loaded: Loaded) -> Loaded:
-            return answering.extended(loaded, columns).kept(self._opened.job)
+            return answering.extended(loaded, columns).kept(self._opened.job, loaded.held_bytes)
 
-        other._opened = self._opened.fixed_to(self._opened.use(extend, keep=True))
+        other._opened = self._opened.fixed_to(extend)
         return other
 
     def export(

@@ -11,6 +11,7 @@ from distkge.cli import bench, doctor, query, train
 from distkge.cli.flags import Parser
 from distkge.parallel.launch import is_launched
 from distkge.support.console import silenced
+from distkge.support.declare import flag, suggestion
 from distkge.support.errors import Interrupted, TrainingError, UserError
 from distkge.support.signals import handling
 
@@ -23,7 +24,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         module.add_commands(commands)
     _fill_closed_streams()
     try:
-        given = {k: v for k, v in vars(parser.parse_args(arguments)).items() if v is not None}
+        parsed, unknown = parser.parse_known_args(arguments)
+        for word in unknown[:1]:
+            close = suggestion(word, [flag(name) for name in vars(parsed)])
+            raise UserError(f"unrecognized arguments: {' '.join(unknown)}{close or '; see --help'}")
+        given = {k: v for k, v in vars(parsed).items() if v is not None}
         command, quiet = given.pop("command"), given.pop("quiet")
         if quiet and command in (
             train.train,

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def add_commands(commands: Any) -> None:
-    parser = _on_run(commands, "eval", evaluate, reads=True)
+    parser = _on_run(commands, "eval", evaluate)
     parser.add_argument(
         "--split", choices=("test", "valid", "train"), help="the triples to rank (default: test)"
     )
@@ -39,7 +39,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--candidates", nargs="?", const=True, metavar="FILE", help=given)
     _add_false(parser, "tell true triples from these, with thresholds fitted on valid")
 
-    parser = _on_run(commands, "predict", predict, reads=True, answers=True)
+    parser = _on_run(commands, "predict", predict, answers=True)
     parser.add_argument("--head", metavar="NAME", help="predict this head's tails, or relations")
     parser.add_argument("--tail", metavar="NAME", help="predict this tail's heads, or relations")
     parser.add_argument("--relation", metavar="NAME", help="alone, it predicts its best new pairs")
@@ -50,7 +50,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--any-type", action="store_true", help="not only the relation's types")
     _add_probability(parser)
 
-    parser = _on_run(commands, "score", score, reads=True, answers=True)
+    parser = _on_run(commands, "score", score, answers=True)
     parser.add_argument("triples", metavar="TRIPLES", help="a file in any input format")
     both = "the mean of both directions' scores, as for predicted pairs"
     parser.add_argument("--both", action="store_true", help=both)
@@ -80,9 +80,7 @@ def add_commands(commands: Any) -> None:
     _add_labels(parser)
 
 
-def _on_run(
-    commands: Any, name: str, run: Any, reads: bool = False, answers: bool = False
-) -> Parser:
+def _on_run(commands: Any, name: str, run: Any, answers: bool = False) -> Parser:
     parser = command(commands, name, run)
     parser.add_argument("run", metavar="RUN", help="the folder that train made")
     parser.add_argument("--model", metavar="FILE.py:CLASS", help="the run's model, if your own")
@@ -94,9 +92,8 @@ def _on_run(
     if answers or name == "eval":
         new = "edges of new entities, whose rows are fitted first, so that they can be asked about"
         parser.add_argument("--new-edges", metavar="FILE", help=new)
-    add_options(parser, "where", JobOptions, only=SCORING)
-    if reads:
         add_options(parser, "how to read a file of triples", ImportOptions, only=READING)
+    add_options(parser, "where", JobOptions, only=SCORING)
     return parser
 
 
@@ -130,7 +127,11 @@ def _load(values: dict[str, Any]) -> tuple["Run", bool]:
     names = "run", "model", "labels", *SCORING
     run = api.load(**{name: values.pop(name) for name in names if name in values})
     if "new_edges" in values:
-        run = run.with_entities(values.pop("new_edges"))
+        reading = {name: values[name] for name in READING if name in values}
+        run = run.with_entities(values.pop("new_edges"), **reading)
+        if not values.keys() & {"queries", "triples", "false_triples"}:  # no other file is read
+            for name in reading:
+                del values[name]
     return run, values.pop("json")
 
 
@@ -155,6 +156,8 @@ def _deliver(
         say(f"wrote {len(table):,} rows to {out}")
     if as_json:
         show(found if isinstance(found, list) else table.to_pylist(), True)
+    elif is_short and not out and not len(found):
+        say("nothing is left to suggest; see --include-known and --any-type")
     elif is_short and not out:
         show(None, False, "\n".join(map(_answer, found)))
     elif not out and speaks():

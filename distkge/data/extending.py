@@ -30,6 +30,8 @@ def with_entities(dataset: Dataset, more: pa.Table, folder: Location) -> Dataset
         writer.edges(split, renumbered(split))
     if FALSE_TRIPLES in manifest["files"]:
         writer.table(FALSE_TRIPLES, dataset.table(FALSE_TRIPLES))
+    for file in (x for x in manifest["files"] if x.startswith("candidates/")):
+        writer.table(file, (_renumbered(table, ids) for table in dataset.table(file)))
     writer.entities([pa.concat_tables([ours, theirs]).take(order)])
     types = theirs["type"].unique().to_pylist() if manifest["types"] else []
     return writer.finish(
@@ -41,3 +43,14 @@ def with_entities(dataset: Dataset, more: pa.Table, folder: Location) -> Dataset
         counts=manifest["import"],
         extends=dataset.fingerprint,
     )
+
+
+def _renumbered(candidates: pa.Table, ids: np.ndarray) -> pa.Table:
+    def renumbered(column: pa.Array) -> pa.Array:
+        if pa.types.is_nested(column.type):
+            return pa.FixedSizeListArray.from_arrays(renumbered(column.flatten()), type=column.type)
+        old = column.to_numpy()
+        return pa.array(np.where(old < 0, old, ids[old]), column.type)
+
+    columns = {name: candidates[name].combine_chunks() for name in candidates.column_names}
+    return pa.table({k: v if k == "relation" else renumbered(v) for k, v in columns.items()})

@@ -34,10 +34,13 @@ def is_node_table(name: str, file: File, options: ImportOptions) -> bool:
     try:
         if not is_named and file.format(options) != "text":
             return False
-        header = next(_tables(file, options)).column_names
+        first = next(_tables(file, options))
     except (UserError, StopIteration):  # reading it as edges will say what is wrong
         return False
-    has_ends = columns.known_roles(header).keys() >= {"head", "tail"}
+    header = first.column_names
+    # With no header, an entity that comes first in many rows is the head of edges.
+    repeats = len(_roles(header)) < 2 and len(first[0].unique()) < 0.9 * len(first)
+    has_ends = repeats or columns.known_roles(header).keys() >= {"head", "tail"}
     has_key = _is_key(header[0]) and len(header) > 1 and bool(_roles(header).keys() - {"name"})
     return not has_ends and (is_named or (has_key and not options.columns))
 
@@ -91,6 +94,8 @@ def _roles(header: list[str]) -> dict[str, int]:
             roles[role] = free or 0
     if "label" not in roles and roles["name"] and words[roles["name"]] == "name":
         roles |= {"name": 0, "label": roles["name"]}
+    if "type" in roles and len(header) > 2 and 1 not in roles.values():
+        roles.setdefault("label", 1)
     return roles
 
 

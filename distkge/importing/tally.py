@@ -7,6 +7,7 @@ from typing import Any
 
 from distkge.importing.doubts import Columns, shown
 from distkge.support.console import say
+from distkge.support.errors import UserError
 
 MAX_NOTES = 8
 
@@ -24,6 +25,7 @@ class Tally:
     is_assumed: bool = False  # whether its roles were taken from their positions
     has_truth: bool = False  # whether any table marks triples as true or false
     mirrors: int = 0  # added for undirected relations
+    _files: dict[bool, str] = field(default_factory=dict)  # the first with relations, and without
     _notes: set[str] = field(default_factory=set)
 
     def skip(self, reason: str, rows: int = 1) -> None:
@@ -35,6 +37,15 @@ class Tally:
         """Count triples, already counted as read, that the dataset leaves out."""
         if rows:
             self.dropped[reason] += int(rows)
+
+    def check_alike(self, file: str, has_relations: bool) -> None:
+        """Two columns beside files of triples are more often labels than edges."""
+        self._files.setdefault(has_relations, file)
+        if len(self._files) > 1:
+            raise UserError(
+                f"{self._files[False]} has pairs, and {self._files[True]} has triples; if it has"
+                " labels, give it as --labels, and if edges, add a column for their relation"
+            )
 
     def note(self, message: str) -> None:
         """Tell how the input was understood, without a line for each of a thousand parts."""

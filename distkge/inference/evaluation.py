@@ -14,9 +14,11 @@ from distkge.support.errors import UserError
 BREAKDOWNS = ("relation", "side", "kind")
 
 
-def ranks_of(graph: Graph, scorer: Scorer, triples: np.ndarray, typed: bool) -> np.ndarray:
+def ranked(
+    graph: Graph, scorer: Scorer, triples: np.ndarray, typed: bool
+) -> tuple[Ranking, np.ndarray]:
     ranking = Ranking(graph.dataset, triples, added=graph.added)
-    return ranking.ranks(scorer, graph.type_mask() if typed else None)
+    return ranking, ranking.ranks(scorer, graph.type_mask() if typed else None)
 
 
 def evaluate(
@@ -29,8 +31,7 @@ def evaluate(
 ) -> dict[str, Any]:
     for name in set(by) - set(BREAKDOWNS):
         raise UserError(f"--by takes {', '.join(BREAKDOWNS)}; not {name!r}")
-    dataset, ranking = graph.dataset, Ranking(graph.dataset, triples, added=graph.added)
-    ranks, popular = ranking.ranks(scorer, graph.type_mask() if typed else None), None
+    dataset, (ranking, ranks), popular = graph.dataset, ranked(graph, scorer, triples, typed), None
     popularity = Popularity(dataset) if baseline or "kind" in by else None
     if baseline and popularity:
         sizes = np.bincount(graph.type_codes, minlength=len(graph.types)) if typed else None

@@ -2,6 +2,7 @@
 
 import copy
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor
 
 from distkge.data.answers import Answers, both_ways
-from distkge.data.dataset import SPLITS, Dataset
+from distkge.data.dataset import QUALIFIER, SPLITS, Dataset
 from distkge.inference.names import Names
 from distkge.inference.ranking import NO_EDGES, CandidateMask, known_answers
 from distkge.support.errors import UserError
@@ -37,12 +38,15 @@ class Graph:
         return self.all_known or known_answers(self.dataset, queries, more=self.added)
 
     def extended(self, names: list[str], triples: np.ndarray) -> "Graph":
-        """With new entities, whose ids follow. Each takes the type that its relations ask for."""
+        """With new entities, whose ids follow. Each has the type of its name, or of its edges."""
         graph, codes = copy.copy(self), np.zeros(len(names), np.int32)
         if self.types:
-            for _, direction, answer in both_ways(triples, self.relations).tolist():
-                if answer >= self.entities:
-                    codes[answer - self.entities] = self.takes[direction].argmax()
+            _, directions, answers = both_ways(triples, self.relations).T
+            votes, is_new = np.zeros((len(names), len(self.types))), answers >= self.entities
+            np.add.at(votes, answers[is_new] - self.entities, self.takes[directions[is_new]])
+            mark = self.dataset.manifest.get("options", {}).get("type_separator") or QUALIFIER
+            is_named = np.equal.outer([x.partition(mark)[0] for x in names], self.types)
+            codes[:] = np.where(is_named, np.inf, votes).argmax(1)
             graph.type_codes = np.append(self.type_codes, codes)
         graph.names = self.names.extended(
             names, [self.types[x] for x in codes] if self.types else []
@@ -89,6 +93,18 @@ class Graph:
     def answering(self, direction: int) -> np.ndarray:
         """The entities of the types that a direction takes."""
         return np.flatnonzero(self.takes[direction][self.type_codes])
+
+    def qualified(self, names: list[Any], relation: str, are_heads: bool) -> list[str]:
+        """With their type, where entities of several types share names and the relation has one."""
+        if not self.dataset.manifest["qualified"]:
+            return names
+        takes = self.takes[self.names.relation_ids([relation])[0] + are_heads * self.relations]
+        whole, kind = tuple(x + QUALIFIER for x in self.types), self.types[takes.argmax()]
+        if takes.sum() > 1 or all(str(x).startswith(whole) for x in names):
+            return names
+        typed = [f"{kind}{QUALIFIER}{x}" for x in names]
+        ids = self.names.entity_ids(typed, required=False)
+        return [x if at >= 0 else bare for x, bare, at in zip(typed, names, ids, strict=True)]
 
     def of_type(self, kind: str) -> np.ndarray:
         codes = self.type_codes

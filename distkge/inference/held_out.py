@@ -32,7 +32,7 @@ def false_triples(graph: Graph, source: Any, split: str, reading: ImportOptions)
         table = pa.concat_tables(tables)
         is_own = pc.equal(table["split"], split).to_numpy()
         if not pc.any(pc.not_equal(table["split"], "train")).as_py():  # it came with no splits
-            is_own = np.arange(len(table)) % 2 == SPLITS.index(split) % 2
+            return _share(graph, table, split)
         columns = [table[role].filter(is_own).combine_chunks() for role in TRIPLE]
     else:
         parts = (read_triples(x, reading, graph.dataset, False) for x in split_files(source, split))
@@ -44,6 +44,25 @@ def false_triples(graph: Graph, source: Any, split: str, reading: ImportOptions)
     if len(known) < len(ids):
         say(f"{len(ids) - len(known):,} false {split} triples have unknown names, and are left out")
     return known
+
+
+def has_false(graph: Graph, split: str) -> bool:
+    """Whether the import kept false triples apart that serve this split."""
+    found = {
+        x
+        for table in graph.dataset.table(FALSE_TRIPLES)
+        for x in table["split"].unique().to_pylist()
+    }
+    return split in found or found == {"train"}
+
+
+def _share(graph: Graph, table: pa.Table, split: str) -> np.ndarray:
+    """Of false triples that came with no splits: as many as the split has true ones, up to half."""
+    ids = triple_ids([table[role].combine_chunks() for role in TRIPLE], graph.names, required=False)
+    mixed = np.random.default_rng(0).permutation(np.unique(ids[(ids >= 0).all(1)], axis=0))
+    if len(mixed) < 2:
+        raise UserError("fewer than two false triples have names that the run knows")
+    return mixed[SPLITS.index(split) % 2 :: 2][: graph.dataset.sizes[split]]
 
 
 def corrupted(graph: Graph, triples: np.ndarray) -> np.ndarray:
@@ -80,13 +99,13 @@ def given_candidates(graph: Graph, source: Any, split: str) -> Iterator[tuple[in
             else triple_ids([x.cast(TEXT) for x in columns], graph.names, True)
         )
         for side, queries in enumerate(np.split(both_ways(triples, graph.relations), 2)):
-            if SIDES[side] in table.column_names and len(table):
-                lists = table[SIDES[side]].combine_chunks()
+            lists = table[SIDES[side]].combine_chunks() if SIDES[side] in table.column_names else ()
+            if len(lists) and pa.types.is_nested(lists.type):  # a row with no list is not ranked
                 flat, sizes = lists.flatten(), pc.list_value_length(lists).fill_null(0).to_numpy()
                 ids = np.full((len(table), sizes.max()), -1)
                 values = flat if source is True else graph.names.entity_ids(flat.cast(TEXT))
                 ids[np.arange(ids.shape[1]) < sizes[:, None]] = values
-                yield side, (queries, ids)
+                yield side, (queries[sizes > 0], ids[sizes > 0])
 
 
 def _table(source: Any) -> pa.Table:

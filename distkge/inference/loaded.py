@@ -38,11 +38,15 @@ class Loaded:
     def is_resident(self) -> bool:
         return isinstance(self.scorer.entities, ResidentTable)
 
-    def kept(self, job: JobOptions) -> "Loaded":
-        """With whatever fits the budget kept in memory: the rows first, then names and filters."""
+    @property
+    def held_bytes(self) -> int:
+        return 4 * self.scorer.entities.count * self.scorer.entities.width * self.is_resident
+
+    def kept(self, job: JobOptions, taken: int = 0) -> "Loaded":
+        """With what fits beside `taken` bytes in memory: the rows first, then names and filters."""
         graph, scorer, group = self.graph, self.scorer, self.scorer.group
         room: float = budget(job.memory, group) - overhead(group) - scorer.plan.workspace
-        room *= 1 if job.memory else KEPT_SHARE
+        room = room - taken if job.memory else room * KEPT_SHARE
         tables = scorer.entities, scorer.relations
         if (size := sum(4 * x.count * x.width for x in tables)) <= room:
             scorer = scorer.with_tables(*(ResidentTable.of(x, group.device) for x in tables))

@@ -172,6 +172,11 @@ class Names:
         for rows in self._dataset.entity_rows(range(self._dataset.entities), columns):
             yield start, rows
             start += len(rows)
+        if self._added and "type" in columns:
+            bare = [
+                {**x, "name": x["name"].removeprefix(x["type"] + QUALIFIER)} for x in self._added
+            ]
+            yield start, pa.Table.from_pylist(bare, rows.schema)
 
     def _close(self, name: str) -> list[str]:
         """Names worth comparing: on a large graph, those that share one half with this one."""

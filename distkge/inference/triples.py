@@ -1,5 +1,6 @@
 """Reads triples to score or rank: in any input format, in their order, with repeats kept."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -43,7 +44,10 @@ def read_triples(
             return [pa.array([], TEXT)] * len(TRIPLE)
         raise UserError(f"{parts[0].name} has no triples")
     names = [column.combine_chunks() for column in pa.Table.from_batches(batches).columns]
+    whole = "|".join([r"\?$", *(re.escape(x + QUALIFIER) for x in dataset.manifest["types"])])
     for side in (0, 2) if is_typed else ():
+        # A ? needs no type, nor does a name that has one.
+        names[side] = pc.replace_substring_regex(names[side], rf"^[^\x00]*\x00({whole})", r"\1")
         names[side] = pc.replace_substring(names[side], TYPE_MARK, QUALIFIER, max_replacements=1)
     return names
 

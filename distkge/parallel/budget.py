@@ -29,6 +29,11 @@ def budget(memory: str | None, group: Group) -> int:
     return -group.max(-mine)
 
 
+def share(memory: str | None, group: Group) -> str:
+    """Collective: the budget as a `--memory`, for work that each worker then does alone."""
+    return memory or f"{budget(None, group) // 1000}kB"
+
+
 def sharing(group: Group) -> int:
     """The most ranks that use one card."""
     return 1 if group.device.type == "cpu" else -(-group.local_size // torch.cuda.device_count())

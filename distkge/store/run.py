@@ -121,6 +121,12 @@ def read_metrics(run: PathLike | Location) -> list[dict[str, Any]]:
     return [json.loads(line) for line in file.read().splitlines()] if file.exists() else []
 
 
+def saved_epochs(run: PathLike) -> int:
+    """Those that a resumed job does not train again."""
+    latest = (Location.of(run) / CHECKPOINT).exists() and RunFolder(run).checkpoint["latest"]
+    return latest["progress"]["epoch"] if latest else 0
+
+
 @contextmanager
 def pinned(folder: PathLike | Location) -> Iterator[RunFolder]:
     """The run as it is now. On a local disk, a running job leaves its snapshots until the exit."""

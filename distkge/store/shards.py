@@ -28,9 +28,10 @@ def write_shard(run: Location, folder: str, name: str, span: range, values: Tens
 
 
 def write_tensors(run: Location, file: str, tensors: dict[str, Tensor]) -> dict[str, Any]:
-    """Returns the file's entry for a manifest."""
+    """Returns the file's entry for a manifest. A model's buffer may hold an infinite mask."""
     for name, values in tensors.items():
-        if values.numel() and not torch.stack(values.aminmax()).isfinite().all():
+        ends = torch.stack(values.aminmax()) if values.numel() else values
+        if (ends.isnan() if "/parameters" in file else ~ends.isfinite()).any():
             raise TrainingError(
                 f"the {name} are no longer finite, so nothing was saved; lower --lr"
             )

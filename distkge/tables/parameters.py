@@ -38,7 +38,7 @@ class Parameters:
         for one, view in zip(self.trained, values, strict=True):
             one.data = view.view_as(one).copy_(one.detach())
         for one in model.state_dict().values():  # all start as rank 0 does
-            one.copy_(group.sum(one * (group.rank == 0)))
+            one.copy_(group.sum(torch.zeros_like(one) if group.rank else one.clone()))
 
     @staticmethod
     def bytes_of(model: torch.nn.Module) -> int:

@@ -22,7 +22,7 @@ from distkge.training.forecast import computing, forecast
 from distkge.training.runner import epochs
 from distkge.training.unsaved import fresh_trainer, warm_up
 
-PHASES = ("reading", "sampling", "compute", "exchange", "waiting")
+PHASES = ("reading", "sampling", "compute", "exchange", "swapping", "waiting")
 
 
 def bring_graph(data: Any, folder: PathLike, importing: ImportOptions, group: Group) -> Dataset:

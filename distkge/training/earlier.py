@@ -155,7 +155,7 @@ def _of_file(file: Location, column: str) -> Named:
         names = [unescaped(line.partition("\t")[0]) for line in lines]
     else:  # word2vec, whose first line has two counts; or GloVe; or the same with tabs or commas
         lines = file.read().decode("utf-8-sig").strip().replace("\r", "").split("\n")
-        mark = next((mark for mark in "\t ," if mark in lines[-1]), " ")
+        mark = max("\t ,", key=lines[-1].strip().rfind)  # the one before the last number
         lines = lines[lines[0].strip().count(mark) != lines[-1].strip().count(mark) :]
         names, _, numbers = zip(*(line.strip().partition(mark) for line in lines), strict=True)
         names, array = (

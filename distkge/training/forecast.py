@@ -111,8 +111,8 @@ class Outlook(Listener):
         trainer, group, seconds = self._trainer, self._trainer.group, metrics["seconds"]
         if metrics["epoch"] != self._epoch or group.rank:
             return
-        compute = computing(seconds, trainer.stopwatch.seconds(), group)
-        if (lost := 1 - compute / seconds) > SHOWING:
+        compute = computing(seconds, phases := trainer.stopwatch.seconds(), group)
+        if (lost := phases.get("exchange", 0) / seconds) > SHOWING and group.size > 1:
             say(f"{lost:.0%} of an epoch goes to the exchange; a larger --batch-size sends less")
         nodes = len(set(group.nodes))
         for count in (2 * nodes, 4 * nodes) if self._link else ():

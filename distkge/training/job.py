@@ -61,8 +61,12 @@ def run_job(request: Request) -> None:
             workspace = trainer.plan.workspace
             del trainer
             gc.collect()  # the tables make way
-        if not group.on_rank_zero((run.folder / RESULTS).exists):
+        if not group.on_rank_zero(lambda: _has_results(run)):
             write_results(RunFolder(run.folder), model, request.job, group, workspace)
+
+
+def _has_results(run: RunFolder) -> bool:
+    return (run.folder / RESULTS).exists() and run.results()["options"] == run.manifest["options"]
 
 
 def _stored_kind(request: Request) -> type[Model]:

@@ -114,10 +114,11 @@ class Trainer:
         options, progress = self.options, self.progress
         with self.stopwatch("waiting"):
             edges = self.group.sum(torch.from_numpy(block.edges))  # all-reduce
-        with self.stopwatch("exchange"):
-            if self._held is not block.position.subround:  # parked partitions come and go
+        if self._held is not block.position.subround:  # parked partitions come and go
+            with self.stopwatch("swapping"):
                 self._held = block.position.subround
                 self.tables["entities"].hold(self._held, block.position.upcoming)
+        with self.stopwatch("exchange"):
             delay = self.plan.delay and progress.updates >= PROMPT_STEPS
             self.server.open(block.requests, delay)  # all-to-all: owners learn what will be needed
         # The objective is a mean over the real edges of all workers, and over both sides.

@@ -20,6 +20,7 @@ from distkge.importing.prepare import prepare
 from distkge.inference.ranking import BEFORE_TEST, Ranking, summarize
 from distkge.models import Model
 from distkge.options import JobOptions, TrainOptions
+from distkge.parallel.budget import share
 from distkge.parallel.group import Group
 from distkge.parallel.hubs import degree_ranks
 from distkge.support.console import say, silenced
@@ -86,7 +87,7 @@ class Trial:
         group: Group,
     ) -> dict[str, Any]:
         """Collective. Returns each weight's validation `mrr`, and the `regularization` to use."""
-        mine = WEIGHTS[group.rank :: group.size]
+        mine, memory = WEIGHTS[group.rank :: group.size], share(job.memory, group)
         with (
             group.sharing_errors(),
             silenced(),
@@ -94,9 +95,7 @@ class Trial:
         ):
             if mine and (self.share < 1 or dataset.sizes["valid"] < TRIPLES // 5):
                 dataset = part_of(dataset, _at_random(dataset, self.share), folder)
-            alone = JobOptions(
-                memory=job.memory, scratch=job.scratch, plain=job.plain, compile=False
-            )
+            alone = JobOptions(memory=memory, scratch=job.scratch, plain=job.plain, compile=False)
             given = {name: getattr(options, name) for name in KEPT}
             given |= {"dim": self.dim, "negatives": NEGATIVES, "epochs": self.epochs}
             given |= {"valid_triples": TRIPLES}

@@ -1,4 +1,4 @@
-"""Training with no run folder, for `bench`, `doctor` and the tests."""
+"""Training with no run folder, for trials, `bench` and `doctor`."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager

@@ -110,12 +110,13 @@ def start(run: RunFolder, earlier: Earlier, fresh: dict[str, Source], trainer: T
     """Load the earlier values; and optimizer state, without which a first step would undo them."""
     options, still = run.options, frozen(run)
     with_state = earlier.options.get("optimizer") == options.optimizer and not options.freeze
+    typical = (TYPICAL_GRADIENTS / options.batch_size) ** 2
 
     def source(name: str) -> Source:
         table, ids = trainer.tables[name], run.warm[name]
         layout, state = table.layout, with_state and earlier.tables.get(f"{name}.state")
         parts: Any = earlier.tables[name], state
-        guess = (TYPICAL_GRADIENTS / options.batch_size) ** 2 * ("adagrad" in table.spec.optimizer)
+        guess = typical * ("adagrad" in table.spec.optimizer)
 
         @lru_cache(2)  # one pass over the earlier table serves a whole partition
         def rows(partition: int, part: int) -> Tensor:
@@ -136,7 +137,8 @@ def start(run: RunFolder, earlier: Earlier, fresh: dict[str, Source], trainer: T
     trainer.load({name: source(name) if name in earlier.tables else fresh[name] for name in fresh})
     if "model" in earlier.options:
         saved = earlier.parameters.items()
-        trainer.parameters.load({k: v for k, v in saved if with_state or k != STATE_KEY})
+        guess = {STATE_KEY: torch.tensor(typical * ("adagrad" in options.optimizer))}
+        trainer.parameters.load(guess | {k: v for k, v in saved if with_state or k != STATE_KEY})
 
 
 def _trained_on(dataset: Dataset, earlier: RunFolder, sources: dict[str, np.ndarray]) -> np.ndarray:

@@ -6,7 +6,7 @@ import time
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from distkge.importing.prepare import open_or_prepare
 from distkge.models import ComplEx, Model
 from distkge.models.registry import build_model, model_name
 from distkge.options import JobOptions
+from distkge.parallel.budget import share
 from distkge.parallel.group import Group
 from distkge.parallel.join import join
 from distkge.support.console import say, silenced
@@ -72,7 +73,8 @@ def search(
             group.gather(None)
             _confirm(whole, core, deadline, min(count, 1 + (finals or math.inf)), group)
         else:
-            _explore(whole, own, deadline, done[0] + group.rank or group.size, count, group.size)
+            first = (done[0] + group.rank) or group.size  # trial 0 has just been made
+            _explore(whole, own, deadline, first, count, group.size)
         group.gather(None)
         return group.on_rank_zero(lambda: _write_best(request, named, whole))
 
@@ -85,7 +87,7 @@ def _stages(request: Request, own: Space | None, group: Group) -> tuple[Stage, S
     )
     dataset = Dataset(path)
     if not dataset.sizes["valid"]:
-        raise UserError("tune needs validation triples; give --valid, or a --holdout above 0")
+        raise UserError("tune needs validation triples; give --valid, or a larger --holdout")
     asked = {"dataset": dataset.fingerprint, "model": model_name(kind), "space": own}
     asked = json.loads(json.dumps({**asked, "given": dict(request.given)}))
     stored = group.on_rank_zero(
@@ -100,6 +102,7 @@ def _stages(request: Request, own: Space | None, group: Group) -> tuple[Stage, S
         graphs["core"] = Dataset(group.on_rank_zero(lambda: _core(dataset, out / "core")))
 
     stages, given, settled = {}, dict(request.given), {}
+    job = replace(request.job, memory=share(request.job.memory, group))
     for name, graph in graphs.items():
         settled[name] = (
             stored["settled"][name] if stored else _settle(graph, kind, given, request.job, group)
@@ -109,9 +112,11 @@ def _stages(request: Request, own: Space | None, group: Group) -> tuple[Stage, S
         space = own or default_space(usual, kind, graph.entities)
         space = {key: values for key, values in space.items() if key not in request.given}
         fixed = {**given, **settled[name], **{key: asdict(usual)[key] for key in space}}
-        group.on_rank_zero(lambda name=name: _study(out, name, None) and None)  # type: ignore[misc]
+        if group.rank == 0:  # it makes the study, which the others then join
+            _study(out, name, None)
+        group.gather(None)
         study = _study(out, name, usual.seed + group.rank)
-        stages[name] = Stage(graph, kind, fixed, space, study, request.job, Group(group.device))
+        stages[name] = Stage(graph, kind, fixed, space, study, job, Group(group.device))
         # The core has the whole graph's shape of model and run.
         given |= {
             key: getattr(usual, key) for key in ("dim", "negatives", "epochs", "own_negatives")

@@ -103,6 +103,6 @@ def within(space: Space, values: Mapping[str, Any]) -> dict[str, Any]:
         if (
             values[name] in one
             if isinstance(one, list)
-            else one["low"] <= values[name] <= one["high"]
+            else values[name] is not None and one["low"] <= values[name] <= one["high"]
         )
     }

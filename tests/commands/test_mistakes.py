@@ -106,7 +106,14 @@ def test_bench_counts_whole_epochs(capsys):
     shape = flags(entities=500, relations=3, edges=4000, **QUICK)
     found = cli_json(capsys, "bench", *shape)
     assert found["edges_per_second"] * found["seconds_per_epoch"] == pytest.approx(4000)
-    assert set(found["seconds"]) == {"reading", "sampling", "compute", "exchange", "waiting"}
+    assert set(found["seconds"]) == {
+        "reading",
+        "sampling",
+        "compute",
+        "exchange",
+        "swapping",
+        "waiting",
+    }
     assert found["bytes_sent_per_epoch"] == 0 < found["peak_host_bytes"]
 
 

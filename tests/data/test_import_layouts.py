@@ -323,3 +323,37 @@ def test_ogb_raw_edges_and_a_pickle_with_code(load):
     with pytest.raises(UserError, match="more than arrays"):
         load(load.folder / "ogb")
     assert not (load.folder / "ran").exists()
+
+
+def test_a_mark_of_negation_is_read_wherever_it_stands(load):
+    true, false = TRIPLES[:200], TRIPLES[200:]
+    records = [dict(zip(("subject", "predicate", "object"), x, strict=True)) for x in TRIPLES]
+    records[200:] = [{**x, "negated": True} for x in records[200:]]
+    marked = [(*x, "") for x in true] + [(*x, 1) for x in false]
+    text = lines(marked, ",", "subject,predicate,object,negated")
+    labelled = lines([(*x, 1) for x in marked], ",", "subject,predicate,object,negated,label")
+    for dataset in (
+        load.text("".join(json.dumps(x) + "\n" for x in records), "in.jsonl"),
+        load.text(text),
+        load.text(text, truth_column="negated"),
+        load.text(labelled),
+    ):
+        assert rows(dataset) == true
+        assert len(table(dataset, FALSE_TRIPLES)) == len(false)
+
+
+def test_a_named_column_has_no_role_that_its_name_denies(load):
+    signed = [(*x, (-1) ** at) for at, x in enumerate(TRIPLES)]
+    assert rows(load.text(lines(signed, ",", "head,relation,tail,sign"))) == TRIPLES
+    for name, value in ("stars", lambda at: at % 5), ("source_type", lambda at: "ab"[at % 2]):
+        text = lines(with_third(NUMBERED, value), ",", f"source,target,{name}")
+        assert "as pairs alone" in load.refusal(text)
+    assert "no column 'itme'" in load.refusal(lines(PAIRS, ",", "user,item"), columns="user,itme")
+
+
+def test_a_side_file_is_not_mistaken(load):
+    load.file("a/graph.tsv", tsv(TRIPLES[:100]))
+    assert rows(load(load.file("a/node_node.tsv", tsv(TRIPLES[100:])).parent)) == TRIPLES
+    labels = tsv((f"e{at}", f"Name {at}") for at in range(40))
+    with pytest.raises(UserError, match="--labels"):
+        load(load.file("a/x.tsv", labels).parent)

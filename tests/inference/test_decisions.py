@@ -163,3 +163,37 @@ def test_new_entities_rank_nearly_as_well_as_trained_ones(tmp_path, capsys, mode
     assert not {("e15", "r1", x["name"]) for x in answers} & {*given}
     with pytest.raises(UserError, match="'x' has no edge to a known one"):
         run.with_entities([("x", "r1", "y"), ("y", "r1", "e1")])
+
+
+def test_users_and_items_that_share_their_numbers(tmp_path):
+    pairs = sorted(
+        {(str(user), str(user * step % 17)) for user in range(30) for step in range(1, 6)}
+    )
+    file = write_tsv(tmp_path / "bought.tsv", pairs)
+    run = distkge.train(file, tmp_path / "run", entity_types="user,item", **QUICK)
+    best = run.predict(head="user::1", relation="edge", top=3)
+    assert best == run.predict(head="1", top=3)
+    for query in ("1", "?"), ("user::1", "edge", "?"):
+        assert run.predict_many([query], top=3)[0]["answers"][0]["name"] == best[0]["name"]
+    assert run.score([("user::1", "item::8")]) == run.score([("1", "8")])
+    assert [x["name"] for x in run.predict(head="1", candidates=["16"])] == ["item::16"]
+    (new := tmp_path / "new.csv").write_text("User ID,Item ID\nnew,8\nnew,12\n")
+    larger = run.with_entities(new)
+    assert larger.entities("user")["name"][-1].as_py() == "user::new"
+    assert larger.neighbors("new") == larger.neighbors("user::new")
+
+
+def test_false_triples_with_no_splits_are_as_many_as_the_true(tmp_path):
+    triples = [(f"e{a}", "r", f"e{b}", (-1) ** (a + b)) for a, b in product(range(30), repeat=2)]
+    run = distkge.train(write_tsv(tmp_path / "all.tsv", triples), tmp_path / "run", **QUICK)
+    found = run.evaluate(false_triples=True)
+    assert found["false_triples"] == found["true_triples"]
+
+
+def test_a_missing_list_of_candidates_is_no_win(run):
+    names, relation = run.entities()["name"].to_pylist(), run.relations()["name"][0].as_py()
+    rows = [{"head": x, "relation": relation, "tail": names[0]} for x in names[1:9]]
+    lists = {"tail_candidates": names[9:19], "head_candidates": names[9:19]}
+    apart = [dict.fromkeys(lists) | row | {k: v} for row in rows for k, v in lists.items()]
+    together = run.evaluate(candidates=[row | lists for row in rows])
+    assert run.evaluate(candidates=apart)["mrr"] == pytest.approx(together["mrr"])

@@ -6,6 +6,7 @@ import pyarrow as pa
 from distkge.data.hashing import hash_names
 from distkge.importing.doubts import Columns
 from distkge.importing.pipeline.naming import Graph
+from distkge.support.console import say
 
 FEW, MANY = 8, 20  # distinct values, below which a likeness or a count proves nothing
 ALIKE = 0.3  # the share of two columns' values that is in both
@@ -33,6 +34,8 @@ def check_reading(graph: Graph, table: Columns, is_assumed: bool, is_typed: bool
             f"its columns are named for two kinds of entity, and have {shared:,} names in common",
             {"two kinds": f"--entity-types {kinds}", "one kind": "--entity-types same"},
         )
+    if kinds:
+        say(f"With --entity-types {kinds}, each side would be predicted only among its own kind.")
 
 
 def _doubt(graph: Graph, table: Columns, heads: np.ndarray, tails: np.ndarray, shared: int) -> str:

@@ -82,10 +82,13 @@ def assign(table: Columns, options: ImportOptions, tally: Tally) -> dict[str, in
     """The index of each role's column. A list of pairs has no relation."""
     file, names, roles = table.file, table.names, table.roles
     listing = ", ".join(f"{at}: {shown(name)}" for at, name in enumerate(names[:20], 1))
-    for role, column in requested(options).items():
+    # A column that the first row lacks is the likeliest cause of its not being a header.
+    for role, column in sorted(
+        requested(options).items(), key=lambda x: find(x[1], names) is not None
+    ):
         at = int(column) - 1 if is_position(column) else find(column, names) if table.named else -1
         if at is not None and 0 <= at < len(names):
-            roles[role] = at
+            roles["negated" if role == "truth" and plain(names[at]) == "negated" else role] = at
         elif role != "truth":  # train often has only true triples, and no such column
             raise UserError(f"{file} has no column {column!r}; its columns are {listing}")
     words = {plain(name): at for at, name in enumerate(names) if table.named}
@@ -105,7 +108,7 @@ def assign(table: Columns, options: ImportOptions, tally: Tally) -> dict[str, in
         roles |= _types(table, words)
     if not tally.first:
         tally.first, tally.is_assumed = table, is_assumed
-    tally.has_truth |= "truth" in roles
+    tally.has_truth |= bool(roles.keys() & {"truth", "negated"})
     return roles
 
 
@@ -121,7 +124,7 @@ def _guess(table: Columns, words: dict[str, int], listing: str) -> bool:
     ends = [role for role in missing if role != "relation"]
     if not missing or len(rest) == len(free) == len(missing):
         roles |= dict(zip(missing, free, strict=False))
-        if missing != ["relation"] or not _is_measure(table, free[0]):
+        if missing != ["relation"] or not _is_no_relation(table, free[0]):
             return len(missing) > 1
     elif len(free) == len(ends) and all(plain(names[x]) in IDLE for x in rest if x not in free):
         roles |= dict(zip(ends, free, strict=True))
@@ -140,24 +143,25 @@ def _guess(table: Columns, words: dict[str, int], listing: str) -> bool:
     )
 
 
-def _is_measure(table: Columns, at: int) -> bool:
-    """Whether a column has numbers, and the graph is not one of integer ids."""
-    has_ids = all(map(table.is_integer, (at, table.roles["head"])))
-    return table.is_numeric(at) and not (has_ids and max(map(len, table.values(at))) < 8)
+def _is_no_relation(table: Columns, at: int) -> bool:
+    """Whether the column that is left beside a named head and tail has numbers, or their type."""
+    stems = (stem(table.names[table.roles[side]]) for side in ("head", "tail"))
+    return table.is_numeric(at) or plain(table.names[at]) in (f"{x}type" for x in stems)
+
+
+def stem(name: str) -> str:
+    return re.sub("(id|name|index|idx)$", "", plain(name))
 
 
 def _truth(table: Columns, words: dict[str, int]) -> dict[str, int]:
-    """KGX's `negated`; a column named for the truth; or a fourth and last one, of 1 and -1."""
-    found: list[tuple[str, int, Sequence[str]]]
-    found = [("truth", words[x], TRUE + FALSE) for x in TRUTHS if x in words and len(words) > 2]
-    found += [("truth", 3, ("1", "+1", "-1"))] * (
-        len(table.names) == 4 and plain(table.names[3]) not in NOT_NAMES
-    )
-    found += [("negated", words["negated"], TRUE + FALSE)] if "negated" in words else []
-    for role, at, marks in found:
+    """KGX's `negated`; a column named for the truth; or with no header, a fourth of 1 and -1."""
+    if "negated" in words:
+        return {"negated": words["negated"]}
+    found = [(words[x], TRUE + FALSE) for x in TRUTHS if x in words and len(words) > 2]
+    for at, marks in found + [(3, ("1", "+1", "-1"))] * (len(table.names) == 4 and not table.named):
         values = {value.lower() for value in table.values(at)}
-        if (values or role == "negated") and values <= {*marks} and at not in table.roles.values():
-            return {role: at}
+        if values and values <= {*marks} and at not in table.roles.values():
+            return {"truth": at}
     return {}
 
 
@@ -165,7 +169,6 @@ def _types(table: Columns, words: dict[str, int]) -> dict[str, int]:
     """Columns that are named as the head's and the tail's are, with `type`."""
     found = {}
     for side in {"head", "tail"} & table.roles.keys():
-        stem = re.sub("(id|name|index|idx)$", "", plain(table.names[table.roles[side]]))
-        if f"{stem}type" in words:
-            found[f"{side}_type"] = words[f"{stem}type"]
+        if (word := stem(table.names[table.roles[side]]) + "type") in words:
+            found[f"{side}_type"] = words[word]
     return found if len(found) == 2 else {}

@@ -68,7 +68,9 @@ def _keys(where: str, record: Any, options: ImportOptions, tally: Tally) -> Keys
         table = Columns(where, list(record), [[*map(str, record.values())]], True, filled=[])
         known = columns.known_roles(table.names)
         table.filled = range(len(record)) if known.keys() == {"head", "tail"} else []
-        return {role: table.names[at] for role, at in columns.assign(table, options, tally).items()}
+        keys = {role: table.names[at] for role, at in columns.assign(table, options, tally).items()}
+        is_marked = options.truth_column or "truth" in keys
+        return keys if is_marked else {"negated": "negated"} | keys  # KGX has it only where true
     if not isinstance(record, list) or any(isinstance(value, dict | list) for value in record):
         raise ValueError("expected one triple on each line, as an object or an array")
     row = list(map(str, record))
@@ -86,8 +88,8 @@ def _all_strings(block: TextBlock, keys: Keys) -> TextRows | None:
         table = arrow_json.read_json(pa.BufferReader(block.data), reading, parsing)
         table.validate(full=True)
         is_whole = len(table) == lines == block.data.count(b"}\n{") + 1
-        if is_whole and not any(column.null_count for column in table.columns):
-            found = {role: table[key].combine_chunks() for role, key in keys.items()}
+        found = {role: table[key].combine_chunks() for role, key in keys.items()}
+        if is_whole and not any(x.null_count for role, x in found.items() if role != "negated"):
             return TextRows(found, block.first + np.arange(lines))
     return None
 
@@ -98,9 +100,10 @@ def _values(record: Any, keys: Keys, width: int, escapes: bool) -> list[str]:
         raise ValueError(f"expected an array of {width} values" if by_index else "not an object")
     values = []
     for role, key in keys.items():
-        absent = "" if role in ("truth", "negated") else None
-        value = record[key] if isinstance(record, list) else record.get(key, absent)
-        if isinstance(value, bool):
+        value = record[key] if isinstance(record, list) else record.get(key)
+        if value is None and role in ("truth", "negated"):
+            value = ""
+        elif isinstance(value, bool):
             value = json.dumps(value)
         elif not isinstance(value, str):
             problem = "missing or null" if value is None else "not a string or a number"

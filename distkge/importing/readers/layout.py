@@ -143,6 +143,7 @@ def _header_row(
         or (rest and worded)
         or (likely and options.columns)
         or _are_words(row, rest)
+        or (rest and _name_kinds(row, options))
     ):
         tally.note(f"{file}: {_quote(row)} is taken as a header; if it is data, give --header no")
         return first
@@ -193,6 +194,12 @@ def _are_words(row: list[str], rest: list[list[str]]) -> bool:
         or re.fullmatch(r"([a-z]{4,})[1a] \1[2b]|\w+id \w+id", " ".join(map(columns.plain, row)))
         is not None
     )
+
+
+def _name_kinds(row: list[str], options: ImportOptions) -> bool:
+    """Whether a row is the two `entity_types`, as `user_id` and `item_id` are."""
+    kinds = (options.entity_types or "").split(",")
+    return [*map(columns.stem, row)] == [*map(columns.stem, kinds)]
 
 
 def _names_columns(row: list[str], rest: list[list[str]], options: ImportOptions) -> bool:

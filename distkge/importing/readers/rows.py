@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from distkge.importing.doubts import shown
+from distkge.data.dataset import QUALIFIER
+from distkge.importing.doubts import WEIGHT, shown
 from distkge.importing.options import ImportOptions
 from distkge.importing.tally import Tally
 from distkge.support.errors import UserError
@@ -21,7 +22,6 @@ TYPE_MARK = "\0"  # a typed entity travels as type, mark, name
 EXAMPLES = 3
 ONLY_RELATION = "edge"  # of a list of pairs
 TRUE, FALSE = ("1", "+1", "1.0", "true", "yes"), ("-1", "0", "-1.0", "0.0", "false", "no")
-DECIMAL = r"^\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,4})?$"
 # The rows that are malformed, and the cause for one of them.
 Fault = tuple[np.ndarray, Callable[[int], str]]
 
@@ -55,6 +55,8 @@ def checked(rows: TextRows, file: str, options: ImportOptions, tally: Tally) -> 
     """The sound rows. The first malformed one is an error, unless they are to be skipped."""
     columns = {role: column.fill_null("") for role, column in rows.columns.items()}
     faults, count = list(rows.faults), len(rows.numbers)
+    if not options.relation and tally.is_graph:
+        tally.check_alike(file, "relation" in columns)
     if "relation" not in columns:
         columns["relation"] = constant(options.relation or ONLY_RELATION, count)
     if options.entity_types not in (None, "same"):
@@ -88,7 +90,11 @@ def checked(rows: TextRows, file: str, options: ImportOptions, tally: Tally) -> 
         batch = batch.filter(~bad)
     tally.read += len(batch)
     for triple in batch.select(TRIPLE)[: EXAMPLES - len(tally.examples)].to_pylist():
-        tally.examples.append(tuple(name.replace(TYPE_MARK, ": ") for name in triple.values()))
+        names = (
+            name.split(TYPE_MARK, 1)[bool(options.type_separator) * -1 :]
+            for name in triple.values()
+        )
+        tally.examples.append(tuple(map(QUALIFIER.join, names)))
     return batch
 
 
@@ -137,7 +143,7 @@ def _size_faults(role: str, column: pa.Array) -> list[Fault]:
 
 
 def _weights(text: pa.Array, faults: list[Fault]) -> pa.Array:
-    numeric = pc.match_substring_regex(text, DECIMAL)
+    numeric = pc.match_substring_regex(text, f"^{WEIGHT.pattern}$")
     weights = pc.if_else(numeric, text, pa.scalar("nan", TEXT)).cast(pa.float32())
     faults.append(
         (
