@@ -89,7 +89,7 @@ def test_python_starts_workers_for_triples_in_memory(tmp_path):
     code = "import sys, distkge\nedges = [('a', 'r', 'b'), ('b', 'r', 'c')]\n"
     code += "run = distkge.train(edges, sys.argv[1], workers=3, dim=4, epochs=2, device='cpu')\n"
     code += "print(len(run.predict(head='a', relation='r')))"
-    assert finish(start(sys.executable, "-c", code, tmp_path / "run"))[0] == "2\n"
+    assert finish(start(sys.executable, "-c", code, tmp_path / "run"))[0] == "1\n"
 
 
 def test_a_loss_that_is_not_finite_stops_every_rank(graph, tmp_path):

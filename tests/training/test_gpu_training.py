@@ -51,7 +51,7 @@ def test_the_objective_compiles_as_one_graph_around_the_triton_kernels(graph, ca
         "relations": (*shape.relation_ids, model.relation_width),
     } | ({"all_relations": (8, 6)} if shape.with_all_relations else {})
     torch.compiler.reset()
-    with FakeTensorMode():
+    with FakeTensorMode(allow_non_fake_inputs=True):  # a model's parameters
         ids = torch.zeros(shape.entity_ids, dtype=torch.int32)
         relation_ids = torch.zeros(shape.relation_ids, dtype=torch.int32).flatten()
         known = torch.zeros(*groups, edges, negatives).bool() if options.mask == "known" else None

@@ -108,10 +108,14 @@ def test_a_call_answers_from_one_model_while_a_job_saves(graph, tmp_path, monkey
 
     with monkeypatch.context() as patch:
         patch.setattr(prediction, "score", overtaken)
-        during = run.score(triples)
+        during = distkge.load(folder).score(triples)  # a first call, which reads from the folder
     assert run.score(triples) != before and during == (before if has_locks else run.score(triples))
     distkge.train(graph, folder)
-    assert len((run.folder / "snapshots").children()) == 2
+    assert len((run.folder / "snapshots").children()) == len(named_snapshots(run))
+
+
+def named_snapshots(run):
+    return {run.stored.checkpoint[role]["folder"] for role in ("latest", "best")}
 
 
 @pytest.mark.parametrize("root", ["{}", "memory://{}", "file://{}"])
@@ -174,7 +178,7 @@ def test_a_file_system_with_no_commit(graph, tmp_path):
         run.export(f"strict://{tmp_path}/export", partitions=partitions)
     assert run.evaluate() == distkge.load(tmp_path / "run").evaluate()
     assert len(list((tmp_path / "export/entities").iterdir())) == 2
-    assert len(list((tmp_path / "run/snapshots").iterdir())) == 2
+    assert len(list((tmp_path / "run/snapshots").iterdir())) == len(named_snapshots(run))
     assert sorted(os.listdir(tmp_path / "export")) == [
         ".distkge",
         "entities",

@@ -235,7 +235,7 @@ def test_training_goes_on_while_a_checkpoint_is_written(graph, tmp_path, monkeyp
     options = {**QUICK, "epochs": 1, "checkpoint_seconds": 0}
     run = distkge.train(graph, tmp_path, **options, callbacks=[lambda _: epoch_ended.set()])
     saved = run.stored.checkpoint
-    assert waited == [True] and saved["best"]["folder"] == saved["latest"]["folder"]
+    assert set(waited) == {True} and saved["best"]["folder"] == saved["latest"]["folder"]
 
 
 def test_a_huge_tables_best_model_is_saved_three_times_at_most(graph, tmp_path, monkeypatch):

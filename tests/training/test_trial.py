@@ -61,5 +61,5 @@ def test_it_costs_under_a_third_of_the_run(shape, given):
 
 def test_a_part_of_a_graph_keeps_the_degrees_of_its_rare_entities(tmp_path):
     whole = generate(tmp_path / "whole", 20_000, 3, 100_000)
-    part = trial._part(whole, 0.25, str(tmp_path / "part"))
+    part = trial.part_of(whole, trial._at_random(whole, 0.25), str(tmp_path / "part"))
     assert sum(part.sizes.values()) == pytest.approx(25_000, rel=0.1) and part.sizes["valid"] > 500
