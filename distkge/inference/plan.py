@@ -53,13 +53,16 @@ class ScoringPlan:
         asking = min(queries * each + relations, self._half + each + self._relation_floats)
         asking += WIDENED * min(TILE, tallest or queries) * width + 3 * model.relation_width
         asking += 2 * TILE * width * self._is_padded
+        own = 2 * sum(x.numel() for x in model.parameters())  # in float64
         if not span or not queries:
-            return 4 * asking * bool(queries)
+            return 4 * (own + asking) * bool(queries)
         height, step = self.shape(queries)
         step = min(step, span) + TILE * self._is_padded // 2
         sweeping = queries * (width + 16 * top) + model.transforms * relations // 2
         sweeping += 2 * (height + TILE * self._is_padded // 2) * width + min(step, span) * model.dim
-        return 4 * max(asking, sweeping + int(step * self._candidate_floats(height)))
+        if model.transforms and tallest:  # one direction's scores are copied at a time
+            sweeping -= step * max(0, height - tallest)
+        return 4 * (own + max(asking, sweeping + int(step * self._candidate_floats(height))))
 
     @property
     def _half(self) -> int:

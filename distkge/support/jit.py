@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import inspect
+import json
 import os
 import threading
 import types
@@ -62,7 +63,7 @@ def kernel(signature: str, parallel: bool = False, **flags: Any) -> Callable[[Ca
 def _compile(function: Any, signature: str, **flags: Any) -> Callable:
     # numba's cache looks only at the kernel's own file. Its name brings in all that it calls.
     stem = function.__name__ + "_threaded" * flags["parallel"]
-    sources = repr([flags, sorted(set(_sources(function, set())))])
+    sources = json.dumps([flags, set(_sources(function, set()))], default=sorted)
     copy = types.FunctionType(function.__code__, function.__globals__, function.__name__)
     copy.__qualname__ = f"{stem}_v{hashlib.sha256(sources.encode()).hexdigest()[:12]}"
     flags |= {"nogil": True, "error_model": "numpy"}

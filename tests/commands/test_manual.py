@@ -71,7 +71,8 @@ def test_the_wheel_works_outside_the_checkout_with_no_writable_cache(tmp_path):
 
 def test_a_second_run_compiles_no_kernel(graph, tmp_path):
     environment = {**os.environ, "NUMBA_DEBUG_CACHE": "1"}
-    for name in "first", "second":
+    for name in "0", "1":
+        environment["PYTHONHASHSEED"] = name
         train = "train", graph, "--out", tmp_path / name, *flags(**QUICK)
         log, _ = finish(start(*PYTHON, *train, env=environment))
     assert "data loaded from" in log and "data saved to" not in log
