@@ -60,8 +60,8 @@ class ScoringPlan:
         step = min(step, span) + TILE * self._is_padded // 2
         sweeping = queries * (width + 16 * top) + model.transforms * relations // 2
         sweeping += 2 * (height + TILE * self._is_padded // 2) * width + min(step, span) * model.dim
-        if model.transforms and tallest:  # one direction's scores are copied at a time
-            sweeping -= step * max(0, height - tallest)
+        if model.transforms and tallest:  # a copy of scores is of one direction, and so shorter
+            sweeping -= step * max(0, height - tallest) // 2
         return 4 * (own + max(asking, sweeping + int(step * self._candidate_floats(height))))
 
     @property
