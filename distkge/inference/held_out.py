@@ -99,13 +99,17 @@ def given_candidates(graph: Graph, source: Any, split: str) -> Iterator[tuple[in
             else triple_ids([x.cast(TEXT) for x in columns], graph.names, True)
         )
         for side, queries in enumerate(np.split(both_ways(triples, graph.relations), 2)):
-            lists = table[SIDES[side]].combine_chunks() if SIDES[side] in table.column_names else ()
-            if len(lists) and pa.types.is_nested(lists.type):  # a row with no list is not ranked
+            if len(table) and _has_lists(table, SIDES[side]):  # a row with no list is not ranked
+                lists = table[SIDES[side]].combine_chunks()
                 flat, sizes = lists.flatten(), pc.list_value_length(lists).fill_null(0).to_numpy()
                 ids = np.full((len(table), sizes.max()), -1)
                 values = flat if source is True else graph.names.entity_ids(flat.cast(TEXT))
                 ids[np.arange(ids.shape[1]) < sizes[:, None]] = values
                 yield side, (queries[sizes > 0], ids[sizes > 0])
+
+
+def _has_lists(table: pa.Table, column: str) -> bool:
+    return column in table.column_names and pa.types.is_nested(table[column].type)
 
 
 def _table(source: Any) -> pa.Table:
@@ -125,7 +129,7 @@ def _table(source: Any) -> pa.Table:
         raise UserError(
             f"cannot read the candidates ({error}); give Parquet or JSON Lines"
         ) from None
-    lists = [x for x in SIDES if x in table.column_names and pa.types.is_nested(table[x].type)]
+    lists = any(_has_lists(table, x) for x in SIDES)
     if not lists or not len(table) or not {*TRIPLE} <= {*table.column_names}:
         raise UserError(
             f"the candidates need head, relation and tail, and lists as {' or '.join(SIDES)}"

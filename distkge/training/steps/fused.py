@@ -5,6 +5,7 @@ Eager torch spends half of such a step on passes over memory. `AutogradStep` is 
 
 import math
 from functools import partial
+from typing import cast
 
 import numpy as np
 import torch
@@ -86,7 +87,7 @@ class FusedStep(Step):
         relations, at = self.tables["relations"].values, batch.views(of_rows=True)["relations"][1]
         if has_angles := self.task.model.has_angles:  # the kernel multiplies by rotations
             used, places = at.unique(return_inverse=True)
-            relations, at = self.task.model.rotations(relations[used]), places.int()
+            relations, at = cast(RotatE, self.task.model).rotations(relations[used]), places.int()
         for rows in self._rows:
             rows.fill_(-1)
         indexes = batch.entity_ids, batch.entity_rows, at, self._starts.random_(KEEPS), *self._rows
