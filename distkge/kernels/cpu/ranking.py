@@ -54,10 +54,10 @@ def shortlisted(
             places[count], count, floor = i, count + 1, heap[0] - slack
     near = [i for i in places[:count] if rough[i] >= floor]
     found, chosen = np.empty(len(near), np.int64), np.empty((len(near), rows.shape[1]), np.float32)
-    for at, place in enumerate(near):
-        found[at] = ids[place]
+    for row, i in enumerate(near):
+        found[row] = ids[i]
         for x in range(rows.shape[1]):
-            chosen[at, x] = rows[place, x]
+            chosen[row, x] = rows[i, x]
     scores, sign = np.empty((1, len(near)), np.float32), np.empty((1, 1), np.float32)
     sign[0, 0] = 1 if comparator == DOT else -1
     compare(query, chosen.T, comparator, sign, scores)
