@@ -101,7 +101,7 @@ def edge_terms(options, graph, tables, edge, negatives):
             if options.regularizer == "dura":  # of RESCAL
                 matrix = relations[own].view(options.dim, -1)
                 query = entities[anchor] @ (matrix if forward else matrix.T)
-            rows = entities[anchor], relations[own], entities[target]
+            rows = entities[anchor], tables[1][own], entities[target]
             total = total + options.regularization * penalty(options, *rows, query)
         if options.relation_prediction:
             every = torch.stack([scores(target, row) for row in relations])

@@ -80,7 +80,7 @@ def test_the_callers_tensors_are_not_free_memory():
 
 
 def test_a_cards_memory_is_not_the_imports():
-    assert api._sorted({"memory": "70GB", "device": "cpu"})[3].memory == "70GB"
+    assert api._sorted({"memory": "70GB", "device": "cpu"})[-1].memory == "70GB"
     with card(80):
         *_, job, importing = api._sorted({"memory": "70GB"})
     assert (job.memory, importing.memory) == ("70GB", None)

@@ -141,8 +141,8 @@ def test_reconstruction_matches_the_dense_sum_in_expectation(tmp_path, model, re
     case |= {"epochs": 150, "negatives": 64, "chunk_size": 4, "tile_size": 1}
     found = record_all(dataset.folder.path, {"": case})[""]
     options, graph = TrainOptions(**found["options"]), naive.Graph(dataset)
-    entities, relations = (torch.tensor(x, dtype=torch.float64) for x in found["before"])
-    dense = 0
+    entities, relations, *core = (torch.tensor(x, dtype=torch.float64) for x in found["before"])
+    dense, relations = 0, relations @ core[0] if core else relations
     for h, r, t in itertools.product(range(9), range(len(relations)), range(9)):
         edge = (h, r, t) if r < 3 else (t, r - 3, h)
         cell = naive.score(options, entities[h], relations[r], entities[t])
