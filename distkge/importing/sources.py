@@ -107,6 +107,7 @@ def _of_source(source: Any, options: ImportOptions, scratch: str) -> Parts:
     files = _data(files)
     # Parts of one table are alike, so many of them are not each looked into.
     suspects = [x for x in files if len(files) <= FEW_FILES or NODE_FILE.fullmatch(x.lower())]
+    suspects = [x for x in suspects if x.partition(".")[0] not in SPLITS]
     nodes = [x for x in suspects if len(files) > 1 and is_node_table(x, files[x], options)]
     if not 0 < len(nodes) < len(files):
         return _by_split(files)
