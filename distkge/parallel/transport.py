@@ -1,6 +1,6 @@
 """How tensors get from one rank to the others."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import torch.distributed as dist
@@ -29,12 +29,28 @@ class Backend:
         self, sent: Tensor, sent_rows: list[int], received: Tensor, received_rows: list[int]
     ) -> Wait:
         self.under_way += 1
-        work: Any = dist.all_to_all_single(
-            received, sent, received_rows, sent_rows, group=self.group, async_op=True
-        )
+        works: list[Any]
+        if sent.is_cpu:
+            works = self._in_pairs(sent.split(sent_rows), received.split(received_rows))
+        else:
+            rows = received_rows, sent_rows
+            works = [dist.all_to_all_single(received, sent, *rows, group=self.group, async_op=True)]
 
         def wait() -> None:
-            work.wait()
+            for work in works:
+                work.wait()
             self.under_way -= 1
 
         return wait
+
+    def _in_pairs(self, sent: Sequence[Tensor], received: Sequence[Tensor]) -> list[Any]:
+        """Receives come first, so that a link carries both directions at once.
+
+        In gloo's all-to-all, a rank's word that it is ready to receive queues behind its own data.
+        """
+        me = dist.get_rank(self.group)
+        peers = [(me + turn) % len(sent) for turn in range(1, len(sent))]
+        works = [dist.irecv(received[x], x, self.group) for x in peers[::-1] if received[x].numel()]
+        works += [dist.isend(sent[x], x, self.group) for x in peers if sent[x].numel()]
+        received[me].copy_(sent[me])
+        return works

@@ -13,7 +13,7 @@ from distkge.training import initial
 from distkge.training.checks import check
 from distkge.training.defaults import choose
 from distkge.training.progress import Progress
-from distkge.training.trainer import Trainer
+from distkge.training.trainer import PROMPT_STEPS, Trainer
 
 
 @contextmanager
@@ -35,5 +35,6 @@ def warm_up(trainer: Trainer) -> None:
     """Train one block, which compiles the kernels, and forget its loss and its time."""
     with closing(trainer.blocks()) as blocks:
         trainer.train_block(next(blocks))
+    trainer.progress.updates += PROMPT_STEPS  # so that the exchange is as in the rest of a run
     trainer.take_loss()
     trainer.stopwatch.take()

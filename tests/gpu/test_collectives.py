@@ -13,6 +13,7 @@ from distkge.models.registry import find_model
 from distkge.options import JobOptions, TrainOptions
 from distkge.parallel.join import join
 from distkge.parallel.launch import launch
+from distkge.parallel.transport import Backend
 from distkge.support.declare import split_options
 from distkge.training import trainer as trainers
 from distkge.training.runner import epochs
@@ -27,18 +28,18 @@ CASES = {
 
 
 def log_calls(folder):
-    log, exchange, reduce = [], dist.all_to_all_single, dist.all_reduce
+    log, exchange, reduce = [], Backend.exchange, dist.all_reduce
 
     def note(kind, *tensors, **facts):
         assert threading.current_thread() is threading.main_thread()
         assert all(x.is_contiguous() for x in tensors) and len({x.dtype for x in tensors}) == 1
         log.append({"call": [kind, str(tensors[0].dtype), list(tensors[0].shape[1:])], **facts})
 
-    def all_to_all(received, sent, coming, going, **settings):
+    def all_to_all(backend, sent, going, received, coming):
         assert (len(received), len(sent)) == (sum(coming), sum(going))
         assert not len(sent) or received.data_ptr() != sent.data_ptr()
         note("all-to-all", received, sent, coming=coming, going=going)
-        return exchange(received, sent, coming, going, **settings)
+        return exchange(backend, sent, going, received, coming)
 
     def all_reduce(values, operation, **settings):
         note(f"all-reduce {operation} of {values.numel()}", values)
@@ -52,7 +53,8 @@ def log_calls(folder):
             kind = find_model(given.get("model", "complex"))
             with (
                 fresh_trainer(dataset, kind, given, JobOptions(**job), group) as trainer,
-                mock.patch.multiple(dist, all_to_all_single=all_to_all, all_reduce=all_reduce),
+                mock.patch.object(Backend, "exchange", all_to_all),
+                mock.patch.object(dist, "all_reduce", all_reduce),
             ):
                 list(epochs(trainer))
                 trained = len(log)
