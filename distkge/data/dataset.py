@@ -16,6 +16,7 @@ from distkge.support.storage import Location, PathLike, read_manifest
 
 MANIFEST = "dataset.json"
 FALSE_TRIPLES = "false.parquet"
+TEXT = pa.large_string()  # of all names: `string` stops at 2 GiB
 QUALIFIER = "::"  # between type and name, where names are unique only within a type
 SPLITS = ("train", "valid", "test")
 

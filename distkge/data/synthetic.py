@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from distkge.data.dataset import SPLITS, Dataset, Edges
+from distkge.data.dataset import SPLITS, TEXT, Dataset, Edges
 from distkge.data.destination import make_once
 from distkge.data.sizes import PRESETS
 from distkge.data.writer import GROUP_EDGES, MAX_ENTITIES, MAX_RELATIONS, DatasetWriter, Grid
@@ -158,4 +158,4 @@ def _pieces(total: int) -> Iterator[int]:
 
 
 def _names(ids: range) -> pa.Array:
-    return pa.array(np.arange(ids.start, ids.stop)).cast(pa.large_string())
+    return pa.array(np.arange(ids.start, ids.stop)).cast(TEXT)

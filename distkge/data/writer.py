@@ -18,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from distkge.data.dataset import MANIFEST, SPLITS, Dataset, Edges
+from distkge.data.dataset import MANIFEST, SPLITS, TEXT, Dataset, Edges
 from distkge.data.hashing import string_buffers
 from distkge.support.storage import Location, write_manifest
 
@@ -172,14 +172,14 @@ class DatasetWriter:
             if pa.types.is_primitive(values.type):
                 digest.update(values.to_numpy())
             else:
-                offsets, text = string_buffers(values.cast(pa.large_string()).fill_null(""))
+                offsets, text = string_buffers(values.cast(TEXT).fill_null(""))
                 digest.update(np.diff(offsets))
                 digest.update(text)
 
 
 def _with_large_names(table: pa.Table) -> pa.Table:
     index = table.column_names.index("name")
-    return table.set_column(index, "name", table["name"].cast(pa.large_string()))
+    return table.set_column(index, "name", table["name"].cast(TEXT))
 
 
 def _regrouped(pieces: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:

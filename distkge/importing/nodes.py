@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from distkge.data.dataset import TEXT
 from distkge.data.hashing import NameIndex
 from distkge.importing.options import ImportOptions
 from distkge.importing.readers import columns
 from distkge.importing.readers.fields import split
 from distkge.importing.readers.files import File, reporting
 from distkge.importing.readers.layout import dialect_of
-from distkge.importing.readers.rows import TEXT
 from distkge.importing.readers.tables import batches_of
 from distkge.support.errors import UserError
 

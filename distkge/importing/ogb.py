@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as csv
 
-from distkge.data.dataset import SPLITS
+from distkge.data.dataset import SPLITS, TEXT
 from distkge.importing.readers.files import File, reporting
-from distkge.importing.readers.rows import TEXT, TYPE_MARK
+from distkge.importing.readers.rows import TYPE_MARK
 from distkge.importing.readers.tables import InMemory
 from distkge.support.errors import UserError, summary
 

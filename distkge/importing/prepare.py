@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from distkge.data.dataset import FALSE_TRIPLES, SPLITS, Dataset, find_dataset
+from distkge.data.dataset import FALSE_TRIPLES, SPLITS, TEXT, Dataset, find_dataset
 from distkge.data.destination import make_once
 from distkge.data.writer import DatasetWriter
 from distkge.importing.fingerprint import fingerprint_of, fingerprinting
@@ -19,7 +19,7 @@ from distkge.importing.pipeline.output import Output
 from distkge.importing.pipeline.plausibility import check_reading
 from distkge.importing.pipeline.spill import Workspace
 from distkge.importing.pipeline.splitting import Splitter
-from distkge.importing.readers.rows import TEXT, TRIPLE
+from distkge.importing.readers.rows import TRIPLE
 from distkge.importing.sources import NODES, Parts, find_parts
 from distkge.importing.stream import Stream
 from distkge.importing.tally import Tally
@@ -113,6 +113,8 @@ def _import(
         counts=tally.counts(int(splits.sizes.sum()) - tally.mirrors),
     )
     tally.report(dataset.sizes, graph.relations)
+    if "Undirected" in graph.relations and not options.undirected:  # as Gephi marks its edges
+        say("A relation is named Undirected; to learn it both ways, give --undirected Undirected")
     say(f"Prepared {folder}: " + ", ".join(f"{n:,} {key}" for key, n in dataset.info().items()))
     return dataset
 

@@ -6,13 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from distkge.data.dataset import QUALIFIER, SPLITS
+from distkge.data.dataset import QUALIFIER, SPLITS, TEXT
 from distkge.importing.nodes import Nodes
 from distkge.importing.ogb import Candidates, OGBTable
 from distkge.importing.options import ImportOptions
 from distkge.importing.pipeline.splitting import MENTION
 from distkge.importing.readers import read
-from distkge.importing.readers.rows import TEXT, TRIPLE, TYPE_MARK, constant
+from distkge.importing.readers.rows import TRIPLE, TYPE_MARK, constant
 from distkge.importing.sources import Parts
 from distkge.importing.tally import Tally
 from distkge.support.console import progress

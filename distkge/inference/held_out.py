@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distkge.data.answers import both_ways
-from distkge.data.dataset import FALSE_TRIPLES, SPLITS
+from distkge.data.dataset import FALSE_TRIPLES, SPLITS, TEXT
 from distkge.importing.options import ImportOptions
-from distkge.importing.readers.rows import TEXT, TRIPLE
+from distkge.importing.readers.rows import TRIPLE
 from distkge.importing.sources import split_files
 from distkge.inference.graph import Graph
 from distkge.inference.protocols import Given

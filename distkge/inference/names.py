@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from distkge.data.dataset import QUALIFIER, Dataset
+from distkge.data.dataset import QUALIFIER, TEXT, Dataset
 from distkge.support.declare import suggestion
 from distkge.support.errors import UserError
 
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from distkge.importing.nodes import Nodes
 
 NAME_BYTES = 300  # of an entity whose name, type and label are kept
-TEXT = pa.large_string()
 MOST_CLOSE = 20_000  # names that are compared with an unknown one
 
 

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from distkge.data.dataset import QUALIFIER, SPLITS, Dataset
+from distkge.data.dataset import QUALIFIER, SPLITS, TEXT, Dataset
 from distkge.importing.options import ImportOptions
 from distkge.importing.readers import read
-from distkge.importing.readers.rows import TEXT, TRIPLE, TYPE_MARK
+from distkge.importing.readers.rows import TRIPLE, TYPE_MARK
 from distkge.importing.readers.tables import InMemory
 from distkge.importing.sources import find_parts
 from distkge.importing.tally import Tally

@@ -13,11 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from distkge.data.dataset import TEXT
 from distkge.outputs.escaping import as_cell, as_word
 from distkge.support.ahead import ahead
 from distkge.support.storage import Location
-
-TEXT = pa.large_string()
 
 
 @dataclass(frozen=True)

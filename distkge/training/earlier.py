@@ -16,8 +16,8 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from distkge.data.dataset import QUALIFIER
-from distkge.inference.names import TEXT, full_names
+from distkge.data.dataset import QUALIFIER, TEXT
+from distkge.inference.names import full_names
 from distkge.outputs import export
 from distkge.outputs.escaping import unescaped
 from distkge.parallel.group import Group

@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
+from distkge.data.dataset import TEXT
 from distkge.data.hashing import hash_names
 from distkge.importing.doubts import Columns
 from distkge.importing.pipeline.naming import Graph
@@ -39,7 +40,7 @@ def check_reading(graph: Graph, table: Columns, is_assumed: bool, is_typed: bool
 
 
 def _doubt(graph: Graph, table: Columns, heads: np.ndarray, tails: np.ndarray, shared: int) -> str:
-    hashes = hash_names(pa.array(graph.relations, pa.large_string()))
+    hashes = hash_names(pa.array(graph.relations, TEXT))
     places = np.searchsorted(graph.hashes, hashes).clip(max=len(graph.hashes) - 1)
     as_heads = np.count_nonzero((graph.hashes[places] == hashes) & heads[places])
     relations, firsts, lasts = len(hashes), np.count_nonzero(heads), np.count_nonzero(tails)

@@ -20,23 +20,18 @@ READERS: dict[str, Callable[..., Iterator[TextRows]]] = {
     "text": read_delimited,
     "sif": read_sif,
     "jsonl": read_jsonl,
-    "parquet": read_arrow,
-    "arrow": read_arrow,
     "npy": read_npy,
-    "ntriples": read_rdf,
-    "nquads": read_rdf,
-    "turtle": read_rdf,
+    **dict.fromkeys(["parquet", "arrow"], read_arrow),
+    **dict.fromkeys(["ntriples", "nquads", "turtle"], read_rdf),
 }
-WITH_COLUMNS = (read_delimited, read_jsonl, read_arrow, read_npy, read_in_memory)
 
 
 def read(part: Part, options: ImportOptions, tally: Tally) -> Iterator[pa.RecordBatch]:
     """The triples of one part, in batches: head, relation, tail, [types], [weight], [false]."""
     with reporting(part.name):
         reader = _reader_of(part, options)
-        if reader not in WITH_COLUMNS and (
-            options.columns or options.type_columns or options.weight_column
-        ):
+        chosen = options.columns or options.type_columns or options.weight_column
+        if chosen and reader in (read_sif, read_rdf, read_openke):
             raise UserError(f"{part.name} has no columns to choose; leave out the column options")
         if isinstance(part, File) and part.relation and reader in (read_delimited, read_jsonl):
             options = replace(options, relation=part.relation)

@@ -83,9 +83,8 @@ def assign(table: Columns, options: ImportOptions, tally: Tally) -> dict[str, in
     file, names, roles = table.file, table.names, table.roles
     listing = ", ".join(f"{at}: {shown(name)}" for at, name in enumerate(names[:20], 1))
     # A column that the first row lacks is the likeliest cause of its not being a header.
-    for role, column in sorted(
-        requested(options).items(), key=lambda x: find(x[1], names) is not None
-    ):
+    wanted = sorted(requested(options).items(), key=lambda x: find(x[1], names) is not None)
+    for role, column in wanted:
         at = int(column) - 1 if is_position(column) else find(column, names) if table.named else -1
         if at is not None and 0 <= at < len(names):
             roles["negated" if role == "truth" and plain(names[at]) == "negated" else role] = at
@@ -139,7 +138,7 @@ def _guess(table: Columns, words: dict[str, int], listing: str) -> bool:
     if len(free) == 2:
         readings = table.readings(free, [at for at in rest if at not in free])
     raise table.ask(
-        cause, readings | {"others": "their names or positions, as --columns HEAD,RELATION,TAIL"}
+        cause, readings | {"others": "names or positions: --columns HEAD,RELATION,TAIL"}
     )
 
 

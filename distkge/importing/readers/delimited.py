@@ -11,22 +11,20 @@ from distkge.importing.options import ImportOptions
 from distkge.importing.readers.columns import known_roles
 from distkge.importing.readers.fields import Dialect, Fields, split
 from distkge.importing.readers.files import File, TextBlock
-from distkge.importing.readers.layout import TextLayout, dialect_of, layout_of
-from distkge.importing.readers.rows import TRIPLE, TextRows, mask
+from distkge.importing.readers.layout import REMARK, TextLayout, dialect_of, layout_of
+from distkge.importing.readers.rows import SAMPLE_ROWS, TRIPLE, TextRows, mask
 from distkge.importing.tally import Tally
-
-SAMPLE_ROWS = 1000
 
 
 def read_delimited(file: File, options: ImportOptions, tally: Tally) -> Iterator[TextRows]:
-    lines, blocks = _peek(file, options, tally)
+    lines, blocks = _peek(file, options.encoding, tally)
     dialect, layout = dialect_of(lines, options), None
     for fields in split(file.name, blocks, dialect):
         rows = _not_blank(fields, tally)
         if fields.unquoted:
             tally.note("Quotes around fields are removed; --quotes no keeps them in the names.")
         marked, remarks = _remarks(fields, rows)
-        if layout is None and len(first := _sample_rows(fields, rows, remarks, dialect)):
+        if layout is None and len(first := _sample(fields, rows, remarks, dialect)):
             layout = layout_of(file.name, [*map(fields.row, first)], dialect, options, tally)
             kept = rows > first[layout.start - 1] if layout.start else rows >= 0
             tally.skip("header or title", (~kept).sum())
@@ -41,19 +39,15 @@ def read_delimited(file: File, options: ImportOptions, tally: Tally) -> Iterator
             yield _table_rows(fields, _not_header(fields, rows, layout, tally), layout, dialect)
 
 
-def _remarks(fields: Fields, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _remarks(fields: Fields, rows: np.ndarray) -> list[np.ndarray]:
     """The rows that start with # or %, and those of them that go on as a comment would."""
     if not fields.remarks:
-        return np.zeros(len(rows), bool), np.zeros(len(rows), bool)
+        return [np.zeros(len(rows), bool)] * 2
     first = fields.column(0, rows)
-    return mask(pc.match_substring_regex(first, "^[#%]")), mask(
-        pc.match_substring_regex(first, r"^[#%](\s|#|%|$)")
-    )
+    return [mask(pc.match_substring_regex(first, x)) for x in ("^[#%]", "^" + REMARK.pattern)]
 
 
-def _sample_rows(
-    fields: Fields, rows: np.ndarray, remarks: np.ndarray, dialect: Dialect
-) -> np.ndarray:
+def _sample(fields: Fields, rows: np.ndarray, remarks: np.ndarray, dialect: Dialect) -> np.ndarray:
     """The first that are no comments. One that names the columns is a header."""
     kept = ~remarks
     for at in np.flatnonzero(remarks)[:SAMPLE_ROWS]:
@@ -65,22 +59,14 @@ def _sample_rows(
 
 def read_sif(file: File, options: ImportOptions, tally: Tally) -> Iterator[TextRows]:
     """A line is a node, a relation and any number of targets. With tabs, names may have spaces."""
-    lines, blocks = _peek(file, options, tally)
+    lines, blocks = _peek(file, options.encoding, tally)
     delimiter = "\t" if any("\t" in line.strip() for line in lines) else " "
-    is_first = True
-    for fields in split(file.name, blocks, Dialect(delimiter, quotes="no")):
+    for number, fields in enumerate(split(file.name, blocks, Dialect(delimiter, quotes="no"))):
         rows = _not_blank(fields, tally)
-        if (
-            len(rows)
-            and is_first
-            and (
-                options.header == "yes"
-                or (options.header == "auto" and len(known_roles(fields.row(rows[0]))) == 3)
-            )
-        ):
+        may_name = len(rows) and not number and options.header != "no"
+        if may_name and (options.header == "yes" or len(known_roles(fields.row(rows[0]))) == 3):
             tally.skip("header or title")
             rows = rows[1:]
-        is_first = False
         alone = fields.filled(1)[rows] == 0
         tally.skip("nodes with no edge", alone.sum())
         # A row for each target, or one with an empty tail for a line that has none.
@@ -91,11 +77,9 @@ def read_sif(file: File, options: ImportOptions, tally: Tally) -> Iterator[TextR
         yield TextRows({role: fields.column(at, rows) for role, at in places}, fields.lines[rows])
 
 
-def _peek(
-    file: File, options: ImportOptions, tally: Tally
-) -> tuple[list[str], Iterator[TextBlock]]:
+def _peek(file: File, encoding: str, tally: Tally) -> tuple[list[str], Iterator[TextBlock]]:
     """The first lines that are not blank, and the blocks from theirs on."""
-    blocks = file.blocks(options.encoding)
+    blocks = file.blocks(encoding)
     for block in blocks:
         if lines := [line for line in block.lines() if line.strip(" \t")]:
             return lines[:SAMPLE_ROWS], itertools.chain([block], blocks)
@@ -128,6 +112,8 @@ def _table_rows(fields: Fields, rows: np.ndarray, layout: TextLayout, dialect: D
     def cause(row: int) -> str:
         mark = "tabs" if dialect.delimiter == "\t" else repr(dialect.delimiter)
         hint = " (see --delimiter and --quotes)" if widths[row] == 1 or mark == "' '" else ""
+        if any(map(REMARK.match, fields.row(rows[row])[layout.width :])):
+            hint = " (a comment needs a line of its own)"
         return f"expected {layout.width} fields separated by {mark}, found {widths[row]}{hint}"
 
     columns = {role: fields.column(at, rows) for role, at in layout.roles.items()}

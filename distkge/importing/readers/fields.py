@@ -7,13 +7,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from distkge.data.dataset import TEXT
 from distkge.importing.readers.files import MAX_LINE_CHARACTERS, TextBlock
-from distkge.importing.readers.rows import TEXT, mask
+from distkge.importing.readers.rows import mask
 from distkge.support.errors import UserError
 
 BLANKS = " \t"
@@ -75,31 +77,24 @@ def split(file: str, blocks: Iterator[TextBlock], dialect: Dialect) -> Iterator[
             quoted = _quoted_lines(block, dialect)
             if dialect.quotes == "yes" and not quoted.all() and b'\\"' in block.data:
                 block, quoted = _unescaped(block, quoted, dialect)
-            if dialect.quotes == "auto":
+            if dialect.quotes == "auto" or quoted.all():
                 fields = _split_lines(block, dialect.delimiter, quoted)
-                fields = replace(fields, unquoted=bool(quoted.any()))
-            elif quoted.all():
-                fields = _split_lines(block, dialect.delimiter, quoted)
+                fields = replace(fields, unquoted=dialect.quotes == "auto" and bool(quoted.any()))
             else:
                 fields = _split_irregular(file, block, blocks, dialect.delimiter)
         kept = fields.without_empty() if dialect.delimiter == " " else fields
-        remarks = any(
-            x in block.data and (block.data[:1] == x or b"\n" + x in block.data)
-            for x in (b"#", b"%")
-        )
+        remarks = any(x in block.data and b"\n" + x in b"\n" + block.data for x in (b"#", b"%"))
         yield replace(kept, unquoted=fields.unquoted, remarks=remarks)
 
 
-def _unescaped(
-    block: TextBlock, regular: np.ndarray, dialect: Dialect
-) -> tuple[TextBlock, np.ndarray]:
+def _unescaped(block: TextBlock, regular: np.ndarray, dialect: Dialect) -> tuple[TextBlock, Any]:
     """Spark puts a backslash before a quote. A block that makes sense only so is put as in CSV."""
     with suppress(csv.Error):
         list(csv.reader(block.lines(), delimiter=dialect.delimiter, strict=True))
         return block, regular
     doubled = re.sub(rb'\\(["\\])', lambda x: x[1].replace(b'"', b'""'), block.data)
-    lines = zip(doubled.split(b"\n"), block.data.split(b"\n"), regular.tolist(), strict=False)
-    mended = TextBlock(b"".join(line[line[2]] + b"\n" for line in lines), block.first)
+    lines = zip(block.data.split(b"\n"), doubled.split(b"\n"), regular, strict=False)
+    mended = TextBlock(b"".join((x if kept else y) + b"\n" for x, y, kept in lines), block.first)
     return (mended, found) if (found := _quoted_lines(mended, dialect)).all() else (block, regular)
 
 
@@ -147,9 +142,7 @@ def _pieces(block: TextBlock, ends: np.ndarray) -> pa.Array:
     return pa.Array.from_buffers(TEXT, len(ends), [None, offsets, pa.py_buffer(block.data)])
 
 
-def _split_irregular(
-    file: str, block: TextBlock, later: Iterator[TextBlock], delimiter: str
-) -> Fields:
+def _split_irregular(file: str, block: TextBlock, later: Iterator, delimiter: str) -> Fields:
     """The csv module refuses a stray quote, and allows fields that span lines and blocks."""
     taken = 0
 

@@ -18,24 +18,18 @@ from distkge.support.storage import CHAIN, Location
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd"}
 FORMATS = {
     ".sif": "sif",
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".json": "jsonl",
-    ".parquet": "parquet",
-    ".pq": "parquet",
+    **dict.fromkeys([".jsonl", ".ndjson", ".json"], "jsonl"),
+    **dict.fromkeys([".parquet", ".pq"], "parquet"),
     **dict.fromkeys([".arrow", ".feather", ".ipc"], "arrow"),
     ".npy": "npy",
-    ".n3": "turtle",
     ".nt": "ntriples",
     ".nq": "nquads",
-    ".ttl": "turtle",
+    **dict.fromkeys([".ttl", ".n3"], "turtle"),
 }
 UNREAD = {
     **dict.fromkeys([".zip", ".tar", ".tgz", ".xz", ".7z"], "an archive; unpack it first"),
     **dict.fromkeys([".xlsx", ".xls", ".ods"], "a spreadsheet; save it as CSV"),
-    **dict.fromkeys(
-        [".rdf", ".owl", ".xml", ".jsonld", ".trig"], "not read; convert it to N-Triples"
-    ),
+    **dict.fromkeys([".rdf", ".owl", ".xml", ".jsonld", ".trig"], "not read; convert it to Turtle"),
     ".obo": "in the OBO format; convert it to Turtle, as by: robot convert -i IN.obo -o OUT.ttl",
     **{
         f".{name.lower()}": f"in the {name} format; convert it to CSV, as by networkx's"
@@ -103,9 +97,8 @@ class File:
         with self.place.open() as file:
             start = file.read(64)
         faults = [what for mark, what in SIGNATURES.items() if start.startswith(mark)]
-        faults = (
-            [UNREAD[self.suffix]] if self.suffix in UNREAD and not options.input_format else faults
-        )
+        if self.suffix in UNREAD and not options.input_format:
+            faults = [UNREAD[self.suffix]]
         if start.startswith(b"\x1f\x8b") and not self.compression:
             faults.append("compressed with gzip; end its name in .gz")
         for fault in faults:

@@ -9,11 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json as arrow_json
 
+from distkge.data.dataset import TEXT
 from distkge.importing.doubts import Columns
 from distkge.importing.options import ImportOptions
 from distkge.importing.readers import columns
 from distkge.importing.readers.files import File, TextBlock
-from distkge.importing.readers.rows import TEXT, TextRows
+from distkge.importing.readers.rows import TextRows
 from distkge.importing.tally import Tally
 from distkge.support.errors import UserError
 
@@ -38,10 +39,8 @@ def read_jsonl(file: File, options: ImportOptions, tally: Tally) -> Iterator[Tex
             try:
                 record = DECODER.decode(line)
                 if not keys:
-                    keys, width = (
-                        _keys(f"{file.name}, line {number}", record, options, tally),
-                        len(record),
-                    )
+                    keys = _keys(f"{file.name}, line {number}", record, options, tally)
+                    width = len(record)
                 records.append(_values(record, keys, width, escapes="\\u" in line))
             except (ValueError, RecursionError) as error:
                 cause = str(error)

@@ -14,10 +14,11 @@ from distkge.support.errors import UserError
 
 DELIMITERS = "\t,;|"
 DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
-MAX_TITLE_ROWS = 20
+MAX_TITLE_ROWS, MANY_ROWS = 20, 10
 REMARK = re.compile(r"[#%](\s|#|%|$)")
 QUOTED = re.compile(r'"(?:[^"]|"")*+"')
-RELATION_WORDS = ("relation", "predicate", "relationship", "relationtype")
+RELATION_WORDS = {"relation", "predicate", "relationship", "relationtype"}
+PAIRED = re.compile(r"([a-z]{4,})[1a] \1[2b]|\w+id \w+id")  # as protein1, or user_id
 
 
 @dataclass(frozen=True)
@@ -81,26 +82,19 @@ def layout_of(
     data = sample[start:]
     wanted = columns.requested(options).keys()
     least = _least_width(sample, options) + len(wanted - {*TRIPLE, "truth"})
-    if header is None:
-        usual = Counter(len(row) for row in data if len(row) >= least).most_common(1)
-        names = next((row for row in data if usual and len(row) == usual[0][0]), data[0])
+    if not (names := header):
+        widths = Counter(len(row) for row in data if len(row) >= least)
+        names = max(data, key=lambda row: widths[len(row)])
         names = names + [""] * (least - len(names))  # short rows are reported by their line
-    else:
-        names = header
-    filled = [
-        index
-        for index, name in enumerate(names)
-        if len(names) == least
-        or (header and name)
-        or any(row[index : index + 1] > [""] for row in data)
-    ]
+    used = {at for row in [*data, header or []] for at, field in enumerate(row) if field}
+    filled = [at for at in range(len(names)) if at in used or len(names) == least]
     table = Columns(file, names, data, bool(header), filled)
     roles = columns.assign(table, options, tally)
     width = max([*filled, *roles.values()]) + 1
     if header:
-        used = ", ".join(f"{role} from {shown(header[index])}" for role, index in roles.items())
+        taken = ", ".join(f"{role} from {shown(header[index])}" for role, index in roles.items())
         unused = [shown(header[index]) for index in filled if index not in roles.values()]
-        tally.note(f"Header: {used}" + (f"; ignored: {', '.join(unused[:10])}" if unused else ""))
+        tally.note(f"Header: {taken}" + (f"; ignored: {', '.join(unused[:10])}" if unused else ""))
     return TextLayout(roles, width, header, start)
 
 
@@ -136,22 +130,13 @@ def _header_row(
         return first
     if names or not _stands_out(row, rest):
         return None
-    likely = _names_columns(row, rest, options)
-    worded = any(columns.plain(field) in RELATION_WORDS for field in row)
-    if (
-        len(columns.known_roles(row)) >= 2
-        or (rest and worded)
-        or (likely and options.columns)
-        or _are_words(row, rest)
-        or (rest and _name_kinds(row, options))
-    ):
-        tally.note(f"{file}: {_quote(row)} is taken as a header; if it is data, give --header no")
+    is_sure, is_likely = _names_columns(row, rest, options)
+    where = f"{file}: {_quote(row)}"
+    if is_sure or (is_likely and options.columns):
+        tally.note(f"{where} is taken as a header; if it is data, give --header no")
         return first
-    if likely and len(rest) >= 10:
-        tally.note(
-            f"Warning: {file}: {_quote(row)} is read as a triple; "
-            "if it is a header, give --header yes"
-        )
+    if is_likely and len(rest) >= MANY_ROWS:
+        tally.note(f"Warning: {where} is read as a triple; if it is a header, give --header yes")
     return None
 
 
@@ -165,9 +150,7 @@ def _check_titles(file: str, sample: list[list[str]], header: int, tally: Tally)
                     f"{file}: {_quote(sample[header])} looks like a header, but triples come "
                     "before it; move it to the top, or give --header no if it is a triple too"
                 )
-            tally.note(
-                f"{file}: {_quote(row)} is taken as a title; if it is data, give --header no"
-            )
+            tally.note(f"{file}: {_quote(row)} is taken as a title; if not, give --header no")
 
 
 def _quote(row: list[str]) -> str:
@@ -180,32 +163,16 @@ def _stands_out(row: list[str], rest: list[list[str]]) -> bool:
     return not any(field in below or NUMBER.fullmatch(field) for field in row)
 
 
-def _are_words(row: list[str], rest: list[list[str]]) -> bool:
-    """Whether many rows have a number below one of its words, or digits below all of them."""
-    table = list(zip(*(other for other in rest if len(other) == len(row)), strict=True))
-    has_digit = re.compile(r"\d").search
-    return len(rest) >= 10 and (
-        any(all(map(NUMBER.fullmatch, column)) for column in table)
-        or (
-            len(row) == 2
-            and not any(map(has_digit, row))
-            and all(all(map(has_digit, x)) for x in table)
-        )
-        or re.fullmatch(r"([a-z]{4,})[1a] \1[2b]|\w+id \w+id", " ".join(map(columns.plain, row)))
-        is not None
-    )
-
-
-def _name_kinds(row: list[str], options: ImportOptions) -> bool:
-    """Whether a row is the two `entity_types`, as `user_id` and `item_id` are."""
-    kinds = (options.entity_types or "").split(",")
-    return [*map(columns.stem, row)] == [*map(columns.stem, kinds)]
-
-
-def _names_columns(row: list[str], rest: list[list[str]], options: ImportOptions) -> bool:
-    """Whether a row has words above a column of numbers, or above relations that all repeat."""
-    table = list(zip(*(other for other in rest if len(other) == len(row)), strict=True))
+def _names_columns(row: list[str], rest: list[list[str]], options: ImportOptions) -> list[bool]:
+    """Whether a row that stands out is surely a header, and whether it is likely to be one."""
+    below = list(zip(*(other for other in rest if len(other) == len(row)), strict=True))
+    words, has_digit = [*map(columns.plain, row)], re.compile(r"\d").search
+    over_numbers = any(all(map(NUMBER.fullmatch, column)) for column in below)
+    over_ids = not any(map(has_digit, row)) and all(all(map(has_digit, x)) for x in below)
+    differs = over_numbers or (len(row) == 2 and over_ids) or PAIRED.fullmatch(" ".join(words))
+    kinds = [*map(columns.stem, (options.entity_types or "").split(","))]
+    worded = rest and (RELATION_WORDS & {*words} or [*map(columns.stem, row)] == kinds)
+    is_sure = len(columns.known_roles(row)) >= 2 or worded or (len(rest) >= MANY_ROWS and differs)
     relation = int(columns.requested(options).get("relation", "2" if len(row) > 2 else "0")) - 1
-    return any(all(map(NUMBER.fullmatch, column)) for column in table) or (
-        0 <= relation < len(table) and min(Counter(table[relation]).values()) > 1
-    )
+    repeats = 0 <= relation < len(below) and min(Counter(below[relation]).values()) > 1
+    return [bool(is_sure), over_numbers or repeats]

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from distkge.data.dataset import SPLITS
+from distkge.data.dataset import SPLITS, TEXT
 from distkge.importing.options import ImportOptions
 from distkge.importing.readers.fields import Dialect, split
 from distkge.importing.readers.files import File, TextBlock
-from distkge.importing.readers.rows import TEXT, Fault, Part, TextRows, mask
+from distkge.importing.readers.rows import Fault, Part, TextRows, mask
 from distkge.importing.tally import Tally
 from distkge.support.errors import UserError
 

@@ -10,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from distkge.data.dataset import TEXT
 from distkge.importing.options import ImportOptions
 from distkge.importing.readers.files import File, TextBlock
-from distkge.importing.readers.rows import BATCH_ROWS, TEXT, TRIPLE, TextRows, mask, remedy
+from distkge.importing.readers.rows import BATCH_ROWS, TRIPLE, TextRows, mask, remedy
 from distkge.importing.tally import Tally
 from distkge.support.errors import UserError
 
@@ -27,9 +28,7 @@ def read_rdf(file: File, options: ImportOptions, tally: Tally) -> Iterator[TextR
     try:
         import pyoxigraph as rdf
     except ImportError:
-        raise UserError(
-            f"{file.name} is RDF, which needs the rdf extra: pip install pyoxigraph"
-        ) from None
+        raise UserError(f"{file.name} needs the rdf extra: pip install pyoxigraph") from None
 
     kind = file.format(options)
     anonymous: dict[str, int] = {}
@@ -44,11 +43,7 @@ def read_rdf(file: File, options: ImportOptions, tally: Tally) -> Iterator[TextR
             return f"_:{scope}-{anonymous.setdefault(term.value, len(anonymous))}"
         return f"_:{term.value}"
 
-    syntax = {
-        "ntriples": rdf.RdfFormat.N_TRIPLES,
-        "nquads": rdf.RdfFormat.N_QUADS,
-        "turtle": rdf.RdfFormat.TURTLE,
-    }[kind]
+    syntax = rdf.RdfFormat.from_extension("ttl" if kind == "turtle" else kind[:2])
     if kind == "turtle":
         statements = _whole(file, options, lambda source: rdf.parse(source, syntax, base_iri=BASE))
         yield from _edges(statements, name, tally)
@@ -58,7 +53,7 @@ def read_rdf(file: File, options: ImportOptions, tally: Tally) -> Iterator[TextR
             plain, block = _plain_lines(block)
             yield plain
         statements = _by_line(file, block, options, tally, lambda x: rdf.parse(x, syntax))
-        yield from _edges(statements, name, tally)
+        yield from _edges(iter(statements), name, tally)
 
 
 def _plain_lines(block: TextBlock) -> tuple[TextRows, TextBlock]:
@@ -67,9 +62,7 @@ def _plain_lines(block: TextBlock) -> tuple[TextRows, TextBlock]:
     is_plain = pc.match_substring_regex(lines, f"^{IRI} {IRI} {IRI} \\.$")
     terms = pc.split_pattern(pc.utf8_slice_codeunits(lines.filter(is_plain), 1, -3), "> <").values
     found = {role: terms.take(np.arange(at, len(terms), 3)) for at, role in enumerate(TRIPLE)}
-    others = (
-        pc.if_else(is_plain, pa.scalar("", TEXT), lines).to_pylist() if is_plain.false_count else []
-    )
+    others = pc.if_else(is_plain, "", lines).to_pylist() if is_plain.false_count else []
     rest = TextBlock("\n".join([*others, ""]).encode(), block.first)
     return TextRows(found, block.first + np.flatnonzero(mask(is_plain))), rest
 
@@ -94,27 +87,20 @@ def _edges(statements: Iterator[Any], name: Any, tally: Tally) -> Iterator[TextR
             yield TextRows.of(table, numbers, "statement")
 
 
-def _by_line(
-    file: File, block: TextBlock, options: ImportOptions, tally: Tally, parse: Any
-) -> Iterator[Any]:
+def _by_line(file: File, block: TextBlock, options: ImportOptions, tally: Tally, parse: Any) -> Any:
     """A block with an error is parsed again line by line, to name or skip just the bad lines."""
-
-    def is_sound(line: str) -> bool:
-        with suppress(SyntaxError):
-            return bool(list(parse(line + "\n")))
-        return False
-
-    try:
-        yield from list(parse(block.data))
-    except SyntaxError:
-        for number, line in enumerate(block.lines(), block.first):
-            try:
-                yield from list(parse(line + "\n"))
-            except SyntaxError as error:
-                if options.bad_lines == "error":
-                    fix = remedy(tally.examples or any(map(is_sound, block.lines())))
-                    raise _refusal(file, number, error, fix) from None
-                tally.skip("malformed")
+    with suppress(SyntaxError):
+        return list(parse(block.data))
+    statements, errors = [], {}
+    for number, line in enumerate(block.lines(), block.first):
+        try:
+            statements += list(parse(line + "\n"))
+        except SyntaxError as error:
+            errors[number] = error
+    if errors and options.bad_lines == "error":
+        raise _refusal(file, min(errors), errors[min(errors)], remedy(tally.examples or statements))
+    tally.skip("malformed", len(errors))
+    return statements
 
 
 def _whole(file: File, options: ImportOptions, parse: Any) -> Iterator[Any]:

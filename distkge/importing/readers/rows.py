@@ -8,17 +8,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from distkge.data.dataset import QUALIFIER
+from distkge.data.dataset import QUALIFIER, TEXT
 from distkge.importing.doubts import WEIGHT, shown
 from distkge.importing.options import ImportOptions
 from distkge.importing.tally import Tally
 from distkge.support.errors import UserError
 
-TEXT = pa.large_string()
 TRIPLE = ("head", "relation", "tail")
 MAX_NAME_BYTES = 65_536
-BATCH_ROWS = 1 << 15
+BATCH_ROWS, SAMPLE_ROWS = 1 << 15, 1000
 TYPE_MARK = "\0"  # a typed entity travels as type, mark, name
+_TYPE_MARK = pa.scalar(TYPE_MARK, TEXT)
 EXAMPLES = 3
 ONLY_RELATION = "edge"  # of a list of pairs
 TRUE, FALSE = ("1", "+1", "1.0", "true", "yes"), ("-1", "0", "-1.0", "0.0", "false", "no")
@@ -72,9 +72,7 @@ def checked(rows: TextRows, file: str, options: ImportOptions, tally: Tally) -> 
             columns[f"{side}_type"] = _prefixes(columns[side], options.type_separator, faults)
         if (kinds := columns.get(f"{side}_type")) is not None:
             faults.append((mask(pc.match_substring(kinds, TYPE_MARK)), lambda _: "a type has NUL"))
-            columns[side] = pc.binary_join_element_wise(
-                kinds, columns[side], pa.scalar(TYPE_MARK, TEXT)
-            )
+            columns[side] = pc.binary_join_element_wise(kinds, columns[side], _TYPE_MARK)
 
     batch = pa.record_batch(dict(sorted(columns.items())) | false)
     bad = np.logical_or.reduce([which for which, _ in faults])
@@ -90,18 +88,14 @@ def checked(rows: TextRows, file: str, options: ImportOptions, tally: Tally) -> 
         batch = batch.filter(~bad)
     tally.read += len(batch)
     for triple in batch.select(TRIPLE)[: EXAMPLES - len(tally.examples)].to_pylist():
-        names = (
-            name.split(TYPE_MARK, 1)[bool(options.type_separator) * -1 :]
-            for name in triple.values()
-        )
+        start = -1 if options.type_separator else 0  # such a name has its type already
+        names = (name.split(TYPE_MARK, 1)[start:] for name in triple.values())
         tally.examples.append(tuple(map(QUALIFIER.join, names)))
     return batch
 
 
 def remedy(has_sound_rows: object) -> str:
-    return "correct it" + (
-        ", or give --bad-lines skip" if has_sound_rows else ", and those after it"
-    )
+    return "correct it, " + ("or give --bad-lines skip" if has_sound_rows else "and those after it")
 
 
 def constant(text: str, count: int) -> pa.Array:
@@ -120,9 +114,7 @@ def _false(columns: dict[str, pa.Array], faults: list[Fault]) -> dict[str, np.nd
         if role in columns:
             text = pc.utf8_lower(columns.pop(role))
             odd = ~mask(pc.is_in(text, pa.array(["", *TRUE, *FALSE], TEXT)))
-            faults.append(
-                (odd, lambda _: "its mark is neither true nor false (see --truth-column)")
-            )
+            faults += _faults(odd, text, "{} is neither true nor false (see --truth-column)")
             return {"false": mask(pc.is_in(text, pa.array(marks, TEXT)))}
     return {}
 
@@ -131,36 +123,28 @@ def mask(condition: pa.BooleanArray) -> np.ndarray:
     return condition.to_numpy(zero_copy_only=False)
 
 
+def _faults(which: np.ndarray, text: pa.Array, cause: str) -> list[Fault]:
+    """The cause has {} where the row's text goes."""
+    return [(which, lambda row: cause.replace("{}", shown(text[row].as_py()), 1))]
+
+
 def _size_faults(role: str, column: pa.Array) -> list[Fault]:
-    sizes = pc.binary_length(column).to_numpy()
+    sizes, limit = pc.binary_length(column).to_numpy(), f"and the limit is {MAX_NAME_BYTES:,}"
     return [
         (sizes == 0, lambda _: f"the {role} is empty"),
-        (
-            sizes > MAX_NAME_BYTES,
-            lambda row: f"the {role} has {sizes[row]:,} bytes, and the limit is {MAX_NAME_BYTES:,}",
-        ),
+        (sizes > MAX_NAME_BYTES, lambda row: f"the {role} has {sizes[row]:,} bytes, {limit}"),
     ]
 
 
 def _weights(text: pa.Array, faults: list[Fault]) -> pa.Array:
     numeric = pc.match_substring_regex(text, f"^{WEIGHT.pattern}$")
     weights = pc.if_else(numeric, text, pa.scalar("nan", TEXT)).cast(pa.float32())
-    faults.append(
-        (
-            ~mask(pc.is_finite(weights)),
-            lambda row: (
-                f"the weight {shown(text[row].as_py())} is not a number from 0 up, like 0.5"
-            ),
-        )
-    )
+    odd = ~mask(pc.is_finite(weights))
+    faults += _faults(odd, text, "the weight {} is not a number from 0 up, like 0.5")
     return weights
 
 
 def _prefixes(names: pa.Array, separator: str, faults: list[Fault]) -> pa.Array:
-    faults.append(
-        (
-            pc.find_substring(names, separator).to_numpy() < 1,
-            lambda row: f"{shown(names[row].as_py())} has no type before {separator!r}",
-        )
-    )
+    untyped = pc.find_substring(names, separator).to_numpy() < 1
+    faults += _faults(untyped, names, f"{{}} has no type before {separator!r}")
     return pc.list_element(pc.split_pattern(names, separator, max_splits=1), 0)

@@ -12,16 +12,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from distkge.data.dataset import TEXT
 from distkge.data.hashing import string_buffers
 from distkge.importing.doubts import Columns
 from distkge.importing.options import ImportOptions
 from distkge.importing.readers import columns
 from distkge.importing.readers.files import File
-from distkge.importing.readers.rows import BATCH_ROWS, TEXT, TextRows
+from distkge.importing.readers.rows import BATCH_ROWS, SAMPLE_ROWS, TextRows
 from distkge.importing.tally import Tally
 from distkge.support.errors import UserError
-
-SAMPLE_ROWS = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,9 +42,7 @@ class InMemory:
             cause = "; ".join(map(str, error.args))
             raise UserError(f"cannot read the frame ({cause}); make its names strings") from error
         if not isinstance(source, Iterable) or isinstance(source, Mapping | bytes):
-            raise UserError(
-                f"cannot import a {type(source).__name__}; give a path, a table or a list"
-            )
+            raise UserError(f"cannot import a {type(source).__name__}; give a path, table or list")
         return cls(_table_of(list(source)))
 
     def content(self) -> Iterator[bytes]:
@@ -53,13 +50,9 @@ class InMemory:
         yield repr(self.table.column_names).encode()
         for column in self.table.columns:
             for start in range(0, len(column), BATCH_ROWS):
-                try:
-                    text = pa.concat_arrays(
-                        [*map(_as_text, column.slice(start, BATCH_ROWS).chunks)]
-                    )
-                except pa.ArrowException:
-                    break  # such a column cannot be imported either
-                yield from map(np.ndarray.tobytes, string_buffers(text.fill_null("")))
+                with suppress(pa.ArrowException):  # such a column cannot be imported either
+                    text = pa.concat_arrays([*map(_as_text, column[start:][:BATCH_ROWS].chunks)])
+                    yield from map(np.ndarray.tobytes, string_buffers(text.fill_null("")))
 
 
 def _as_text(column: pa.Array) -> pa.Array:
@@ -86,10 +79,9 @@ def _table_of(rows: list) -> pa.Table:
         return pa.array([v if v is None else str(v) for v in values], TEXT)
 
     try:
-        arrays = [column([row[at] for row in rows]) for at in range(width)]
+        return _numbered([column([row[at] for row in rows]) for at in range(width)])
     except UnicodeError as error:
         raise UserError(f"the input has a name that is not valid Unicode: {error}") from error
-    return _numbered(arrays)
 
 
 def _numbered(arrays: list) -> pa.Table:
@@ -128,23 +120,28 @@ def batches_of(file: File, options: ImportOptions) -> Iterator[pa.RecordBatch]:
         else:
             import pyarrow.dataset as ds
 
-            keys = ds.partitioning(
-                pa.schema(dict.fromkeys(dict(file.keys), pa.string())), flavor="hive"
-            )
+            keys = ds.HivePartitioning(pa.schema((key, pa.string()) for key, _ in file.keys))
             table = ds.dataset(file.place.path, None, kind, file.place.fs, keys)
             yield from table.to_batches(batch_size=BATCH_ROWS, batch_readahead=1)
 
 
 def _rows(
-    file: str,
-    batches: Iterator[pa.RecordBatch],
-    options: ImportOptions,
-    tally: Tally,
-    folders: Collection[str] = (),
+    file: str, batches: Iterator, options: ImportOptions, tally: Tally, folders: Collection = ()
 ) -> Iterator[TextRows]:
+    """`folders` names the columns that come from the file's path."""
     if not (first := next(filter(len, batches), None)):
         return
-    roles, done = _roles(file, first[:SAMPLE_ROWS], options, tally, folders), 0
+    roles, done = columns.assign(_sample(file, first[:SAMPLE_ROWS], folders), options, tally), 0
+    for role, at in roles.items():
+        kind = first.schema[at].type
+        kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+        # A float has lost how it was written, and the last digits of a long id.
+        is_name = role not in ("weight", "truth", "relation" if options.columns else "")
+        if pa.types.is_nested(kind) or (pa.types.is_floating(kind) and is_name):
+            raise UserError(
+                f"{file}: column {first.schema[at].name!r} holds {kind}, which cannot be the "
+                f"{role}; make it strings or integers, or choose another with --columns"
+            )
     for batch in itertools.chain([first], batches):
         text = {role: _as_text(batch.column(at)) for role, at in roles.items()}
         for column in text.values():
@@ -153,31 +150,13 @@ def _rows(
         done += len(batch)
 
 
-def _roles(
-    file: str,
-    sample: pa.RecordBatch,
-    options: ImportOptions,
-    tally: Tally,
-    folders: Collection[str],
-) -> dict[str, int]:
+def _sample(file: str, batch: pa.RecordBatch, folders: Collection) -> Columns:
     def as_shown(column: pa.Array) -> list[str]:
         with suppress(pa.ArrowException, UnicodeError):
             return _as_text(column).fill_null("").to_pylist()
         return [""] * len(column)
 
-    names, rows = sample.schema.names, list(zip(*map(as_shown, sample.columns), strict=True))
+    names, rows = batch.schema.names, list(zip(*map(as_shown, batch.columns), strict=True))
     filled = [at for at, name in enumerate(names) if not name.startswith("__index_level_")]
     own = [at for at in filled if names[at] not in folders]
-    table = Columns(file, names, rows, True, own if len(own) > 2 else filled)
-    roles = columns.assign(table, options, tally)
-    for role, at in roles.items():
-        kind = sample.schema[at].type
-        kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-        # A float has lost how it was written, and the last digits of a long id.
-        is_name = role not in ("weight", "truth", "relation" if options.columns else "")
-        if pa.types.is_nested(kind) or (pa.types.is_floating(kind) and is_name):
-            raise UserError(
-                f"{file}: column {names[at]!r} holds {kind}, which cannot be the {role}; "
-                "make it strings or integers, or choose another with --columns"
-            )
-    return roles
+    return Columns(file, names, rows, True, own if len(own) > 2 else filled)
