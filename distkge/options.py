@@ -236,6 +236,11 @@ class JobOptions:
     compile: bool | None = option(
         None, "compile the step on a GPU (default: when the run is long enough to repay it)"
     )
+    products: str = option(
+        "auto",
+        "the type that a CPU multiplies in; auto is bfloat16 where that is faster",
+        choices=("auto", "bfloat16", "float32"),
+    )
     plain: bool = option(False, "use plain torch in place of the tuned kernels")
     tensorboard: bool = option(False, "log the curves to RUN/tensorboard")
     quiet: bool = option(False, "print no messages but errors")

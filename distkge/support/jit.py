@@ -13,6 +13,9 @@ from typing import Any
 
 import numba
 from filelock import FileLock
+from numba.core import cgutils
+from numba.core.sigutils import normalize_signature
+from numba.extending import intrinsic
 
 from distkge.support.console import say_once
 
@@ -25,7 +28,10 @@ inline = functools.partial(
     no_cfunc_wrapper=True,
 )
 
-# The same for large ones, which are compiled once however often they are called.
+# For a little code around a large callee, which would otherwise be compiled once more in it.
+pasted = functools.partial(inline, inline="always")
+
+# For large ones, which are compiled once however often they are called.
 called = functools.partial(inline, forceinline=False)
 
 
@@ -60,10 +66,44 @@ def kernel(signature: str, parallel: bool = False, **flags: Any) -> Callable[[Ca
     return declare
 
 
-def _compile(function: Any, signature: str, **flags: Any) -> Callable:
+def apart(signature: str) -> Callable[[Callable], Callable[[], int]]:
+    """Declare a large function that kernels reach through `caller`. It gives its address instead.
+
+    numba would optimise it again inside each function above it, and thrice in a parallel loop.
+    """
+
+    def declare(function: Callable) -> Callable[[], int]:
+        @functools.cache
+        def compiled() -> Any:
+            with _Process.compiling:
+                (result,) = _compile(function, signature, parallel=False).overloads.values()
+            return result
+
+        return lambda: compiled().library.get_pointer_to_function(compiled().fndesc.llvm_func_name)
+
+    return declare
+
+
+def caller(signature: str) -> Any:
+    """For kernels: call(address, arguments), of a function that is `apart` with this signature."""
+    kinds, result = normalize_signature(signature)
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        convention, arguments = context.call_conv, cgutils.unpack_tuple(builder, values[1])
+        kind = convention.get_function_type(result, kinds).as_pointer()
+        function = builder.inttoptr(values[0], kind)
+        return convention.call_function(builder, function, result, kinds, arguments)[1]
+
+    typed = result(numba.intp, numba.types.Tuple(kinds))
+    call = intrinsic(lambda _, address, arguments: (typed, generate))
+    call.callee_signature = signature
+    return call
+
+
+def _compile(function: Any, signature: str, **flags: Any) -> Any:
     # numba's cache looks only at the kernel's own file. Its name brings in all that it calls.
     stem = function.__name__ + "_threaded" * flags["parallel"]
-    sources = json.dumps([flags, set(_sources(function, set()))], default=sorted)
+    sources = json.dumps([flags, signature, set(_sources(function, set()))], default=sorted)
     copy = types.FunctionType(function.__code__, function.__globals__, function.__name__)
     copy.__qualname__ = f"{stem}_v{hashlib.sha256(sources.encode()).hexdigest()[:12]}"
     flags |= {"nogil": True, "error_model": "numpy"}
@@ -98,5 +138,7 @@ def _sources(function: Any, seen: set[Any]) -> Iterator[str]:
         callee = getattr(value, "__wrapped__", None)
         if isinstance(value, int | float | str | tuple):
             yield f"{name} = {value!r}"
+        elif hasattr(value, "callee_signature"):
+            yield value.callee_signature
         elif inspect.isfunction(callee) and callee not in seen:
             yield from _sources(callee, seen)

@@ -24,6 +24,7 @@ class Task:
     group: Group
     entities: int  # of the graph
     edges: int
+    products: str = "auto"
     parameters: Parameters = field(init=False)  # once the plan has found room for them
 
     @property

@@ -52,7 +52,7 @@ class Trainer:
         self._cleanup, ops = ExitStack(), kernels.for_device(group.device, job.plain)
         model.times = ops.times
         shape, edges = BatchShape.of(options, dataset.relations, group.size), dataset.sizes["train"]
-        self.task = Task(model, options, shape, ops, group, dataset.entities, edges)
+        self.task = Task(model, options, shape, ops, group, dataset.entities, edges, job.products)
         self.plan = plan = make_plan(dataset, self.task, job)
         self.sampler = Sampler(dataset, options, plan.sampling, group)
         self.stopwatch = self.sampler.stopwatch

@@ -13,6 +13,7 @@ from recording import OWN, assert_replays, record_all
 import distkge
 from distkge.catalog import MODELS
 from distkge.data.dataset import Dataset
+from distkge.kernels.cpu import bfloat16
 from distkge.models import bilinear, distance
 from distkge.models.losses import LOSSES, MASKED
 from distkge.models.registry import BUILT_IN
@@ -56,7 +57,7 @@ def test_every_model_class_is_in_the_catalog():
 
 def test_the_fused_step_refuses_an_option_that_it_has_not_heard_of(tiny):
     with fresh_trainer(Dataset(tiny), BUILT_IN["complex"], {}, JobOptions(), Group()) as trainer:
-        assert trainer.plan.describe().endswith("step: fused")
+        assert trainer.plan.describe().endswith("step: fused in float32")
         vars(trainer.task.options)["novelty"] = 0.5
         assert FusedStep.obstacle(trainer.task) == "--novelty 0.5"
 
@@ -66,7 +67,7 @@ def test_the_fused_step_gives_the_same_bits_on_several_threads(tiny, tmp_path, c
         distkge.train(
             tiny, tmp_path / str(threads), **SMALL, epochs=3, threads=threads, device="cpu"
         )
-    assert capsys.readouterr().err.count("step: fused\n") == 2
+    assert capsys.readouterr().err.count("step: fused in float32\n") == 2
     assert_same_model(tmp_path / "1", tmp_path / "3")
 
 
@@ -117,13 +118,52 @@ def test_options(tiny, case):
     check(tiny, **case)
 
 
-@pytest.mark.parametrize("model", ["complex", "distmult", "transe", "rotate"])
+@pytest.mark.parametrize("model", [name for name in MODELS if name != "tucker"])
 @pytest.mark.parametrize("reciprocal", [False, True])
-@pytest.mark.parametrize("shape", [(2, 1, 1), (66, 9, 65), (200, 23, 130)], ids=str)
+@pytest.mark.parametrize("shape", [(2, 1, 1), (70, 23, 65)], ids=str)
 def test_the_fused_step_on_awkward_shapes(tiny, monkeypatch, model, reciprocal, shape):
     monkeypatch.delattr(step.AutogradStep, "__call__")
-    sizes = dict(zip(("dim", "chunk_size", "negatives"), shape, strict=True))
-    check(tiny, model=model, reciprocal=reciprocal, **sizes, regularization=0.1, init_scale=0.2)
+    case = dict(zip(("dim", "chunk_size", "negatives"), shape, strict=True))
+    case["regularization"] = 0.0 if BUILT_IN[model].defines("transform") else 0.1
+    check(tiny, model=model, reciprocal=reciprocal, **case, init_scale=0.2)
+
+
+@pytest.mark.parametrize("model", ["rescal", "transh", "transr", "transd"])
+def test_the_general_step_of_a_tiled_model(tiny, monkeypatch, model):
+    monkeypatch.setattr("distkge.training.steps.fused.MOST_SCORES", 0)
+    check(tiny, model=model, **OWN)
+
+
+@pytest.mark.skipif(not bfloat16.IS_AVAILABLE, reason="this torch has no MKL")
+@pytest.mark.parametrize("model", ["complex", "transe", "rescal", "transh"])
+def test_bfloat16_products_differ_by_their_rounding_alone(tiny, model):
+    case = {**SMALL, **OWN, "model": model, "dim": 34, "negatives": 19, "init_scale": 0.2}
+    case |= {"distance": "l2"} if model == "transe" else {}
+    found = record_all(tiny, {x: {**case, "products": x} for x in ("bfloat16", "float32")})
+    assert_replays(tiny, found["bfloat16"], tolerance=2e-3)
+    assert found["bfloat16"]["after"] != found["float32"]["after"]
+
+
+@pytest.mark.skipif(not bfloat16.IS_AVAILABLE, reason="this torch has no MKL")
+@pytest.mark.parametrize(
+    ("gain", "given", "job", "products"),
+    [
+        (4, {}, {}, "bfloat16"),
+        (1, {}, {}, "float32"),
+        (4, {}, {"products": "float32"}, "float32"),
+        (4, {"negatives": 8}, {}, "float32"),
+        (4, {"model": "rotate"}, {}, "float32"),
+    ],
+)
+def test_bfloat16_is_chosen_where_it_is_faster(tiny, monkeypatch, gain, given, job, products):
+    assert bfloat16.gain() > 0
+    monkeypatch.setattr(bfloat16, "get_host_cpu_features", lambda: "+avx512f,+amx-bf16")
+    monkeypatch.setattr(bfloat16, "gain", lambda: gain)
+    monkeypatch.setattr(bfloat16, "is_faster", bfloat16.is_faster.__wrapped__)
+    given = {"dim": 200, "negatives": 128, "chunk_size": 128, "batch_size": 128} | given
+    kind, job = BUILT_IN[given.get("model", "complex")], JobOptions(**job)
+    with fresh_trainer(Dataset(tiny), kind, given, job, Group()) as trainer:
+        assert trainer.plan.describe().endswith(f"step: fused in {products}")
 
 
 def test_slices_and_blocks_change_nothing(tiny, monkeypatch):

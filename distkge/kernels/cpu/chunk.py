@@ -1,7 +1,7 @@
 """The parts of a fused step, for the rows of one chunk and side. Each has a gradient beside it.
 
-A `model` is (is_complex, translates, comparator, margin). Its query is the sum of an anchor and a
-relation if it translates, and otherwise their element-wise product, real or complex.
+A `model` is (is_complex, query, comparator, margin). Its query is the element-wise PRODUCT of an
+anchor and a relation, real or complex; or their SUM; or it is GIVEN in the relation's place.
 """
 
 from typing import Any
@@ -9,13 +9,17 @@ from typing import Any
 import numpy as np
 from numba import float32
 
-from distkge.kernels.cpu import simd
+from distkge.kernels.cpu import bfloat16, simd
+from distkge.kernels.cpu.bfloat16 import AS_IT_IS, TRANSPOSED
 from distkge.kernels.cpu.comparators import DOT, L1, L2, MODULI, compare, pull
 from distkge.kernels.cpu.elementwise import complex_product, load_parts, store_parts
+from distkge.kernels.cpu.losses import differentiate, mask
 from distkge.kernels.cpu.simd import LANES, if_less, load_row, multiply_add, splat, store
 from distkge.kernels.reference import TINY
-from distkge.support.jit import called, inline
+from distkge.models.losses import MASKED
+from distkge.support.jit import apart, called, caller, inline, pasted
 
+PRODUCT, SUM, GIVEN = range(3)
 NOISE = 1e-6  # a squared L2 distance under this share of the squared norms is rounding
 
 
@@ -24,7 +28,9 @@ def _query(
     model: tuple, a_re: Any, a_im: Any, r_re: Any, r_im: Any, sign: float
 ) -> tuple[Any, Any]:
     """A sign of -1 asks for the head, with the relation that asks for the tail."""
-    if model[1]:
+    if model[1] == GIVEN:
+        return r_re, r_im
+    if model[1] == SUM:
         return multiply_add(r_re, splat(sign), a_re), a_im
     return complex_product(a_re, a_im, r_re, r_im * splat(sign))
 
@@ -95,18 +101,28 @@ def _squares(rows: np.ndarray, out: np.ndarray) -> None:
         out[0, i] = simd.total(total)
 
 
-@called
-def score(
-    model: tuple,
-    q: np.ndarray,
-    k: np.ndarray,
-    ones: np.ndarray,
-    scores: np.ndarray,
-    inverses: np.ndarray,
-) -> None:
-    """Each query against each negative. L2 goes through dot products, and keeps 1 / distance."""
-    comparator, margin, n = model[2], splat(model[3]), len(k)
-    compare(q, k.T, DOT if comparator == L2 else comparator, ones, scores[:, :n])
+@inline
+def _narrowed(room: np.ndarray, m: int, n: int, width: int) -> tuple:
+    """Places for the queries, the negatives and the slopes, in bfloat16."""
+    rows = room[: (m + n) * width].reshape(m + n, width)
+    return rows[:m], rows[m:], room[rows.size :][: m * n].reshape(m, n)
+
+
+@pasted
+def score(model: tuple, q: np.ndarray, k: np.ndarray, work: tuple) -> None:
+    """Each query against each negative. L2 goes through dot products, and keeps 1 / distance.
+
+    `work` has a column of ones, the scores, the inverses, and room for bfloat16 if that is used.
+    """
+    (ones, scores, inverses, room), n = work, len(k)
+    comparator, margin = model[2], splat(model[3])
+    if len(room):
+        narrow_q, narrow_k, _ = _narrowed(room, len(q), n, q.shape[1])
+        bfloat16.narrow(q, narrow_q)
+        bfloat16.narrow(k, narrow_k)
+        bfloat16.multiply(narrow_q, AS_IT_IS, narrow_k, TRANSPOSED, scores)
+    else:
+        compare(q, k.T, DOT if comparator == L2 else comparator, ones, scores[:, :n])
     if comparator == DOT:
         return
     of_queries, of_negatives = np.empty((1, len(q)), np.float32), np.empty((1, n), np.float32)
@@ -126,24 +142,25 @@ def score(
             store(scores, i, j, margin - distance)
 
 
-@called
+@pasted
 def score_back(
-    model: tuple,
-    q: np.ndarray,
-    k: np.ndarray,
-    ones: np.ndarray,
-    slopes: np.ndarray,
-    by_q: np.ndarray,
-    by_k: np.ndarray,
+    model: tuple, q: np.ndarray, k: np.ndarray, work: tuple, by_q: np.ndarray, by_k: np.ndarray
 ) -> None:
-    """From `slopes`: the gradients by the scores, for L2 over the distances, or else by those."""
+    """The scores have become slopes: gradients by dot products, or by distances (L2: over them)."""
+    ones, slopes, _, room = work
     is_complex, comparator, weights = model[0], model[2], slopes[:, : len(k)]
     if comparator in (L1, MODULI):
         for x in range(0, q.shape[1] // (1 + is_complex), LANES):
             pull(q, k, slopes, x, is_complex, by_q, by_k)
         return
-    compare(weights, k, DOT, ones, by_q)
-    compare(weights.T, q, DOT, ones, by_k)
+    if len(room):
+        narrow_q, narrow_k, narrow_slopes = _narrowed(room, len(q), len(k), q.shape[1])
+        bfloat16.narrow(slopes, narrow_slopes)
+        bfloat16.multiply(narrow_slopes, AS_IT_IS, narrow_k, AS_IT_IS, by_q)
+        bfloat16.multiply(narrow_slopes, TRANSPOSED, narrow_q, AS_IT_IS, by_k)
+    else:
+        compare(weights, k, DOT, ones, by_q)
+        compare(weights.T, q, DOT, ones, by_k)
     if comparator == L2:  # each row is also pushed back along itself
         columns = np.zeros((1, len(k)), np.float32)
         for i in range(len(q)):
@@ -151,13 +168,13 @@ def score_back(
             for j in range(0, len(k), LANES):
                 total = total + load_row(weights, i, j)
                 store(columns, 0, j, load_row(columns, 0, j) + load_row(weights, i, j))
-            _add_multiple(by_q[i], q[i], -simd.total(total))
+            add_multiple(by_q[i], q[i], -simd.total(total))
         for j in range(len(k)):
-            _add_multiple(by_k[j], k[j], -columns[0, j])
+            add_multiple(by_k[j], k[j], -columns[0, j])
 
 
 @inline
-def _add_multiple(total: np.ndarray, row: np.ndarray, factor: float) -> None:
+def add_multiple(total: np.ndarray, row: np.ndarray, factor: float) -> None:
     for x in range(len(row)):
         total[x] += factor * row[x]
 
@@ -188,7 +205,7 @@ def ask_back(
     `pairs` has the gradients by `ask`'s scores. `regularizer` is (is_cubed, an entity's weight, a
     relation's). Each edge has a weight too.
     """
-    (a, r, t, q, by_q, by_a, by_t), (is_complex, translates, comparator, _) = rows, model
+    (a, r, t, q, by_q, by_a, by_t), (is_complex, query, comparator, _) = rows, model
     is_cubed, penalty = regularizer[0], splat(0)
     for i in range(len(a)):
         # An anchor is the other side's target too.
@@ -206,7 +223,9 @@ def ask_back(
             u_re, u_im, v_re, v_im = _slopes(comparator, q_re, q_im, a_re, a_im, by_itself)
             g_re, g_im = g_re + u_re, g_im + u_im
             r_re, r_im = load_parts(r, i, x, is_complex)
-            if translates:
+            if query == GIVEN:
+                re, im, u_re, u_im = splat(0), splat(0), g_re, g_im
+            elif query == SUM:
                 re, im, u_re, u_im = g_re, g_im, g_re * splat(sign), g_im
             else:
                 re, im = complex_product(g_re, g_im, r_re, r_im * splat(-sign))
@@ -222,3 +241,65 @@ def ask_back(
             _add_parts(by_a, i, x, is_complex, adds, re, im)
             store_parts(r, i, x, is_complex, u_re, u_im)
     return simd.total(penalty)
+
+
+@called
+def _losses(comparator: int, loss: tuple, negatives: tuple, queries: tuple, work: tuple) -> float:
+    """The weighted loss. `scores` and `pairs` become what `score_back` and `ask_back` take.
+
+    The anchor follows the n negatives, as one more, unless its log weight is MASKED.
+    """
+    (ids, logs, known), (anchor_ids, target_ids, weights, pairs) = negatives, queries
+    (_, scores, inverses, _), n, total = work, len(ids), 0.0
+    has_anchor = logs[0, n] > MASKED
+    width = -(-(n + has_anchor) // LANES) * LANES
+    for i in range(len(scores)):
+        row = scores[i].reshape(1, -1)[:, :width]
+        mask(row, ids, target_ids[i])
+        for j in range(n if len(known) else 0):
+            row[0, j] = float32(MASKED) if known[i, j] else row[0, j]
+        if has_anchor and anchor_ids[i] != target_ids[i]:
+            row[0, n] = pairs[i, 1]
+        value, by_positive, scale = differentiate(loss, row, logs, pairs[i, 0])
+        total, scale = total + weights[i] * value, scale * weights[i]
+        pairs[i, 0] = weights[i] * by_positive * pairs[i, 2]
+        pairs[i, 1] = scale * row[0, n] * pairs[i, 3] if has_anchor else 0
+        factor = splat(scale if comparator in (DOT, L2) else -scale)
+        for j in range(0, n, LANES):
+            slopes = load_row(row, 0, j) * factor
+            store(row, 0, j, slopes * load_row(inverses, i, j) if comparator == L2 else slopes)
+    return total
+
+
+SETTINGS = "Tuple((Tuple((b1, i8, i8, f4)), Tuple((i8, f4, f4)), Tuple((b1, f4, f4))))"
+ARGUMENTS = (
+    f"{SETTINGS}, f4, UniTuple(f4[:, ::1], 5), UniTuple(f4[:, ::1], 4),"
+    " Tuple((i4[::1], i4[::1], f4[::1], i4[::1], f4[:, ::1], b1[:, ::1])),"
+    " Tuple((f4[:, ::1], f4[:, ::1], f4[:, ::1], u2[::1])), b1"
+)
+contrast_at = caller(f"f8({ARGUMENTS})")
+
+
+@apart(f"f8({ARGUMENTS})")
+def contrast(
+    settings: tuple, sign: float, rows: tuple, gradients: tuple, ids: tuple, work: tuple, adds: bool
+) -> float:
+    """Some queries against their negatives: the weighted loss and penalty, and all gradients.
+
+    `rows` has the anchors, relations, targets, room for the queries, and the negatives. Relations
+    become their gradients, and those of anchors and targets are added to what is there if `adds`.
+    `ids` has the anchors', the targets' and the edges' weights; and the negatives', their log
+    weights and the known ones.
+    """
+    (model, loss, regularizer), (a, r, t, q, k), (by_a, by_t, by_q, by_k) = (
+        settings,
+        rows,
+        gradients,
+    )
+    pairs = np.empty((len(a), 4), np.float32)
+    ask(model, sign, (a, r, t, q), pairs)
+    score(model, q, k, work)
+    total = _losses(model[2], loss, ids[3:], (*ids[:3], pairs), work)
+    score_back(model, q, k, work, by_q, by_k)
+    back = a, r, t, q, by_q, by_a, by_t
+    return total + ask_back(model, regularizer, sign, back, pairs, ids[2], adds)

@@ -23,11 +23,12 @@ from distkge.kernels.cpu.simd import (
     multiply_add,
     set_line,
     splat,
+    strided,
 )
 from distkge.kernels.cpu.threads import launch
 from distkge.kernels.reference import TINY
 from distkge.models.algebra import Comparator
-from distkge.support.jit import called, inline, kernel
+from distkge.support.jit import called, inline, kernel, pasted
 
 SPAN = 64 * ROWS  # the rows of one task
 PLUS, MINUS = torch.tensor([1.0, -1.0], dtype=torch.float32, device="cpu")
@@ -84,11 +85,18 @@ def _sum_terms(a: np.ndarray, i: int, panel: np.ndarray, comparator: int) -> Any
     return total
 
 
-@called
+@pasted
 def compare(
     a: np.ndarray, b: np.ndarray, comparator: int, scales: np.ndarray, out: np.ndarray
 ) -> None:
     """out = scales * (a @ b), with a comparator in place of the dot product, on one thread."""
+    _compare(strided(a), strided(b), np.intp(comparator), strided(scales), strided(out))
+
+
+@called
+def _compare(
+    a: np.ndarray, b: np.ndarray, comparator: int, scales: np.ndarray, out: np.ndarray
+) -> None:
     for j in range(0, out.shape[1], LANES):
         panel = _panel(b, j)
         for i in range(0, len(out), ROWS):

@@ -301,6 +301,17 @@ def prefetch(_: Any, matrix: Any, i: Any, j: Any) -> Any:
 
 
 @intrinsic
+def strided(_: Any, array: Any) -> Any:
+    """The same array, typed as of any layout, so that a callee is compiled once for them all."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        context.nrt.incref(builder, array, arguments[0])
+        return arguments[0]
+
+    return array.copy(layout="A")(array), generate
+
+
+@intrinsic
 def floats_at(_: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.inttoptr(arguments[0], ir.FloatType().as_pointer())

@@ -32,7 +32,7 @@ def plan_step(task: Task, job: JobOptions, workspace: int, resident: int) -> Ste
     worth = steps * math.prod(task.shape.entity_ids) * task.options.dim > COMPILE_WORK
     compiled = kind is CudaGraphStep and (worth if job.compile is None else job.compile)
     why = "" if kind is kinds[0] else f" (not {kinds[0].name}: {kinds[0].obstacle(task)})"
-    description = "compiled " * compiled + kind.name + why
+    description = "compiled " * compiled + kind.name + kind.detail(task) + why
     return StepPlan(kind, kind.footprint(task, workspace, resident), compiled, description)
 
 

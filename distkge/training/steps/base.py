@@ -38,6 +38,11 @@ class Step:
         return ""
 
     @staticmethod
+    def detail(task: Task) -> str:
+        """What the plan says after the step's name."""
+        return ""
+
+    @staticmethod
     def footprint(task: Task, workspace: int, resident: int) -> Footprint:
         raise NotImplementedError
 

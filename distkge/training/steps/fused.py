@@ -1,4 +1,4 @@
-"""The step of a model that needs no matrices, with any sampled loss, as one CPU kernel.
+"""The step of a built-in model, with any sampled loss, as one CPU kernel.
 
 Eager torch spends half of such a step on passes over memory. `AutogradStep` is its twin.
 """
@@ -12,70 +12,86 @@ import torch
 from torch import Tensor
 
 from distkge.kernels import cpu
+from distkge.kernels.cpu import bfloat16
+from distkge.kernels.cpu.chunk import GIVEN, PRODUCT, SUM, contrast
 from distkge.kernels.cpu.comparators import CODES
 from distkge.kernels.cpu.fused import fused_step
 from distkge.kernels.cpu.losses import MARGIN, SIGMOID, SOFTMAX
+from distkge.kernels.cpu.projections import DYNAMIC, HYPERPLANE, MATRIX
 from distkge.kernels.cpu.simd import LANES
 from distkge.kernels.cpu.threads import launch
+from distkge.kernels.cpu.tiles import contrast_tiles
 from distkge.kernels.reference import SparseGradient
-from distkge.models import ComplEx, DistMult, RotatE, TransE
+from distkge.models import (
+    RESCAL,
+    Comparator,
+    ComplEx,
+    DistMult,
+    RotatE,
+    TransD,
+    TransE,
+    TransH,
+    TransR,
+)
 from distkge.models.losses import COLDEST, MASKED
 from distkge.sampling.batches import Batch
 from distkge.support.declare import flag
+from distkge.support.errors import UserError
 from distkge.tables.memory import zeros
 from distkge.training.steps.base import Footprint, Gradients, Step
 from distkge.training.task import Task
 
+QUERIES = {ComplEx: PRODUCT, DistMult: PRODUCT, RotatE: PRODUCT, TransE: SUM, RESCAL: GIVEN}
+PROJECTIONS: dict[type, int] = {TransH: HYPERPLANE, TransD: DYNAMIC, TransR: MATRIX}
+QUERIES |= dict.fromkeys(PROJECTIONS, SUM)
+LEAST_NARROWED = 1 << 20  # multiplications in a chunk's product, that repay a call of the library
 MOST_SCORES = 1 << 21  # of a chunk
 KEEPS = 1 << 14  # a row drops out by a random stretch of so many fixed factors
 # Options that the kernel takes at any value, or that act outside a step. Any other must be off.
 ANY_VALUE = """model distance dim reciprocal init_scale loss margin temperature negative_weight
     correction regularizer regularization dropout weight_unit frequency_weights negatives chunk_size
-    mask own_negatives anchor_negative degree_negatives negative_pool local_negatives epochs
-    batch_size optimizer lr relation_lr lr_decay delay wire seed eval_every valid_triples patience
-    init_from freeze keep_entities""".split()  # noqa: SIM905
+    tile_size mask own_negatives anchor_negative degree_negatives negative_pool local_negatives
+    epochs batch_size optimizer lr relation_lr lr_decay delay wire seed eval_every valid_triples
+    patience init_from freeze keep_entities""".split()  # noqa: SIM905
 
 
 class FusedStep(Step):
     name = "fused"
 
     def __post_init__(self) -> None:
-        model, options, shape = self.task.model, self.task.options, self.task.shape
-        chunks, m, n, weight = (
-            shape.chunks,
-            shape.chunk_size,
-            shape.negatives,
-            options.regularization,
-        )
-        anchor = -self.task.shift if options.loss == "softmax" else math.log(n / self.task.entities)
-        kind, setting, factor = _losses(self.task)[options.loss]
+        task, model, options, shape = self.task, self.task.model, self.task.options, self.task.shape
+        chunks, m, n, threads = shape.chunks, shape.chunk_size, shape.negatives, _threads(task)
+        anchor = -task.shift if options.loss == "softmax" else math.log(n / task.entities)
+        (kind, *numbers), weight = _losses(task)[options.loss], np.float32(options.regularization)
         self._settings = (
             (
                 model.is_complex,
-                type(model) is TransE,
+                QUERIES[type(model)],
                 CODES[model.comparator],
                 np.float32(model.margin),
             ),
-            (kind, np.float32(setting), np.float32(factor)),
-            (
-                options.regularizer == "n3",
-                np.float32(weight),
-                np.float32(weight * (not model.has_angles)),
-            ),
+            (kind, *map(np.float32, numbers)),
+            (options.regularizer == "n3", weight, weight * (not model.has_angles)),
+        )
+        self._others = (
             np.float32(anchor if options.anchor_negative else MASKED),
             shape.own,
+            contrast(),
+            contrast_tiles() if model.is_tiled() else 0,
+            PROJECTIONS.get(type(model), 0),
+            model.query_width,
         )
-        make, threads = partial(zeros, like=self.tables["entities"].values), _threads(self.task)
-        self._uniform, self._unknown = (
-            make(chunks, 2, n),
-            torch.empty(chunks, 2, 0, 0, dtype=torch.bool),
-        )
+        make = partial(zeros, like=self.tables["entities"].values)
+        self._tiled = make(threads, _tiled_floats(task))
+        self._narrowed = np.empty((threads, _narrowed_values(task)), np.uint16)
+        self._uniform = make(chunks, 2, n)
+        self._unknown = torch.empty(chunks, 2, 0, 0, dtype=torch.bool)
         columns = n + 1 + -(n + 1) % LANES + 16  # an odd stride spares the cache's sets
         self._scratch = make(threads, 5 * m + 3 * n, model.dim), *make(2, threads, m, columns)
         self._losses = torch.empty(chunks, dtype=torch.float64)
-        sizes = shape.entity_ids, (chunks, 2, m)
-        self._rows = tuple(torch.empty(size, dtype=torch.int32) for size in sizes)
-        self._gradients = tuple(make(*size, model.dim) for size in sizes)
+        sizes = (*shape.entity_ids, model.dim), (chunks, 2, shape.tiles, _relation_width(task))
+        self._rows = tuple(torch.empty(size[:-1], dtype=torch.int32) for size in sizes)
+        self._gradients = tuple(make(*size) for size in sizes)
         kept = torch.from_numpy(
             np.random.default_rng(0).permutation(KEEPS) >= options.dropout * KEEPS
         )
@@ -95,7 +111,8 @@ class FusedStep(Step):
         logs = self._uniform if batch.log_weights is None else batch.log_weights
         inputs = indexes, batch.weights, logs, self._unknown if batch.known is None else batch.known
         outputs = self._losses.zero_(), self._gradients
-        launch(fused_step, self._settings, *tables, *inputs, self._scratch, *outputs)
+        scratch = self._scratch, self._narrowed, self._tiled
+        launch(fused_step, self._settings, self._others, *tables, *inputs, *scratch, *outputs)
         by_entity, by_relation = (
             [(x.flatten(), y.flatten(0, 2))]
             for x, y in zip(self._rows, self._gradients, strict=True)
@@ -106,14 +123,19 @@ class FusedStep(Step):
 
     @staticmethod
     def obstacle(task: Task) -> str:
-        options, shape = task.options, task.shape
+        options, shape, is_tiled = task.options, task.shape, task.model.is_tiled()
+        # RESCAL's DURA is the L2 penalty of its entities and queries.
+        penalties = ("dura",) * (type(task.model) is RESCAL) if is_tiled else ("n3", "l2")
         others = {k: v for k, v in vars(options).items() if k not in ANY_VALUE}
         obstacles = {
             "--plain": task.kernels is not cpu,
-            "this model": type(task.model) not in (ComplEx, DistMult, TransE, RotatE),
+            "this model": type(task.model) not in QUERIES,
             f"--loss {options.loss}": options.loss not in _losses(task),
-            **{f"{flag(k)} {v}": v != 1 if k == "tile_size" else v for k, v in others.items()},
-            "--regularizer dura": options.regularization and options.regularizer == "dura",
+            **{f"{flag(k)} {v}": v for k, v in others.items()},
+            f"--tile-size {options.tile_size}": options.tile_size > 1 and not is_tiled,
+            f"--dropout {options.dropout}": options.dropout and is_tiled,
+            f"--regularizer {options.regularizer}": options.regularization
+            and options.regularizer not in penalties,
             "so many negatives": not 0 < shape.negatives * shape.chunk_size <= MOST_SCORES,
         }
         return next(filter(obstacles.get, obstacles), "")
@@ -121,9 +143,36 @@ class FusedStep(Step):
     @staticmethod
     def footprint(task: Task, workspace: int, resident: int) -> Footprint:
         (chunks, _, rows), m, dim = task.shape.entity_ids, task.shape.chunk_size, task.model.dim
-        gradients = 2 * chunks * (rows + m * (1 + 3 * task.model.has_angles)) * (dim + 8)
-        scratch = _threads(task) * rows * (5 * dim + 2 * m + 160)
-        return Footprint(chunks, 0, 4 * (gradients + scratch))
+        relations = task.shape.tiles * (1 + 3 * task.model.has_angles) * (_relation_width(task) + 8)
+        gradients = 2 * chunks * (rows * (dim + 8) + relations)
+        scratch = rows * (5 * dim + 2 * m + 160) + _tiled_floats(task) + _narrowed_values(task)
+        return Footprint(chunks, 0, 4 * (gradients + _threads(task) * scratch))
+
+    @staticmethod
+    def detail(task: Task) -> str:
+        return " in bfloat16" if _narrowed_values(task) else " in float32"
+
+
+def _narrowed_values(task: Task) -> int:
+    """Of one thread's operands in bfloat16; 0 where products are in float32."""
+    model, shape, n = task.model, task.shape, task.shape.negatives
+    if task.products == "bfloat16" and not bfloat16.IS_AVAILABLE:
+        raise UserError("--products bfloat16 needs a torch that is built with MKL")
+    if task.products == "float32" or model.comparator not in (Comparator.DOT, Comparator.L2):
+        return 0
+    size = (shape.tile_size if model.transforms else shape.chunk_size) * n * model.dim
+    is_worth = task.products == "bfloat16" or (size >= LEAST_NARROWED and bfloat16.is_faster())
+    return is_worth * ((shape.chunk_size + n) * model.dim + shape.chunk_size * n)
+
+
+def _tiled_floats(task: Task) -> int:
+    rows = 11 * task.shape.chunk_size + 4 * task.shape.negatives
+    return task.model.transforms * rows * task.model.dim
+
+
+def _relation_width(task: Task) -> int:
+    """As the kernel sees it, which takes rotations for angles."""
+    return task.model.dim if task.model.has_angles else task.model.relation_width
 
 
 def _threads(task: Task) -> int:
