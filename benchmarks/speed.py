@@ -36,6 +36,12 @@ SHAPE = ("model", "dim", "batch_size", "negatives", "chunk_size")
 COMPLEX = dict(zip(SHAPE, ("complex", 200, 1000, 100, 100), strict=True))
 ROTATE = dict(zip(SHAPE, ("rotate", 400, 1024, 64, 64), strict=True))
 LARGE = dict(zip(SHAPE, ("complex", 100, 50_000, 1000, 1000), strict=True))
+IN_A_TREE = """import json, sys
+from distkge import api
+from distkge.data.synthetic import generate
+graph = str(generate(sys.argv[1], 14_541, 237, 100_000).folder)
+print(json.dumps([api.bench(graph, graph, {"model": x})["edges_per_second"] for x in sys.argv[2:]]))
+"""
 
 
 def bench(dataset: Dataset, **options: Any) -> dict[str, Any]:
@@ -145,7 +151,7 @@ def scaling(given: argparse.Namespace, freebase: Dataset, folder: Path) -> None:
 
 def losses(given: argparse.Namespace, freebase: Dataset, folder: Path) -> None:
     """Each as a share of the speed of ComplEx with the softmax; in brackets, with dropout."""
-    graph = str(generate(folder / "graph", 14_541, 237, 50_000).folder)
+    graph = str(generate(folder / "graph", 14_541, 237, 100_000).folder)
     work = {**CPU, "dim": 200, "negatives": 128, "batch_size": 2048, "quiet": True}
     models = {"complex": {}, "distmult": {}, "transe": {"distance": "l2"}}
     cases = list(product(models, LOSSES[:-1], (0, 0.2)))
@@ -162,15 +168,31 @@ def losses(given: argparse.Namespace, freebase: Dataset, folder: Path) -> None:
     table(["Model", *LOSSES[:-1]], rows)
 
 
+def tiled(given: argparse.Namespace, freebase: Dataset, folder: Path) -> None:
+    """The models with matrices or projections, at their defaults, beside the `--earlier` tree."""
+    models = "rescal", "transh", "transr", "transd"
+
+    def speeds(tree: Path) -> list[float]:
+        settings = {"cwd": tree, "env": {**os.environ, "PYTHONPATH": str(tree)}}
+        with tempfile.TemporaryDirectory() as scratch:
+            return run_json(sys.executable, "-c", IN_A_TREE, scratch, *models, **settings)
+
+    trees = Path(__file__).parents[1], given.earlier.resolve()
+    ours, theirs = turns(given.turns, *(partial(speeds, tree) for tree in trees))
+    found = zip(models, np.median(ours, 0), (ours / theirs).T, strict=True)
+    table(["Model", "Edges/s", "Ratio"], ([x, f"{y:,.0f}", spread(z, ".1f")] for x, y, z in found))
+
+
 def corners(given: argparse.Namespace, freebase: Dataset, folder: Path) -> None:
     """Every model with every loss; then the other commands."""
     graphs = {
-        "small": generate(folder / "small", 1000, 20, 20_000, test=1000),
-        "large": generate(folder / "large", 1_000_000, 200, 50_000, test=1000),
+        "small": generate(folder / "small", 1000, 20, 200_000, test=1000),
+        "large": generate(folder / "large", 1_000_000, 200, 300_000, test=1000),
     }
 
     def row(model: str) -> list[str]:
         work = {"model": model, "dim": 100, "batch_size": 2048, "negatives": 64, "device": "cpu"}
+        work["quiet"] = True
         found = (
             [api.bench(str(g.folder), folder, {**work, "loss": loss}) for g in graphs.values()]
             for loss in LOSSES
@@ -226,12 +248,15 @@ def sizes(given: argparse.Namespace, freebase: Dataset, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (peers, negatives, scaling, losses, corners, sizes)}
+    parts = {
+        part.__name__: part for part in (peers, negatives, scaling, losses, tiled, corners, sizes)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", metavar="FB15K237")
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--turns", type=int, default=5)
     parser.add_argument("--peer", metavar="PYTHON", default=sys.executable)
+    parser.add_argument("--earlier", metavar="TREE", type=Path, default=Path())
     arguments = parser.parse_intermixed_args()
     for name in arguments.parts:
         with tempfile.TemporaryDirectory() as scratch:

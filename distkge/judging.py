@@ -82,13 +82,13 @@ def classification(
     return classify(valid, test, loaded.graph.relations) | counts
 
 
-def calibration(opened: Opened, loaded: Loaded, source: Any) -> Calibration:
+def calibration(opened: Opened, loaded: Loaded, source: Any, reading: ImportOptions) -> Calibration:
     """Fitted once for a model and a source of false triples, on scores by both directions."""
-    if (key := str(source or None)) not in loaded.calibrations:
+    if (key := str((source and (source, reading)) or None)) not in loaded.calibrations:
         source = source or held_out.has_false(loaded.graph, "valid")
         if not opened.dataset.sizes["valid"]:
             raise UserError("probabilities are fitted on validation triples, and this run has none")
-        valid = _judged(opened, loaded, source, "valid", ImportOptions(), True)
+        valid = _judged(opened, loaded, source, "valid", reading, True)
         kind = "false ones" if source else "made by changing one end"
         say(
             f"probabilities are fitted on {valid.truth.sum():,} valid triples,"

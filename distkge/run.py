@@ -186,22 +186,21 @@ class Run:
         probability: bool = False,
         base_rate: float | None = None,
         false_triples: Any = None,
-        **unknown: Any,
+        **reading: Any,
     ) -> Listing:
         """The best of what is left open: tails, heads, a pair's relations, or a relation's pairs.
 
         Known triples are left out. Candidates are the given ones, or else, on a typed graph, those
         of the types that the relation takes. With `probability`, see `score`.
         """
-        _reading(unknown, False)
         graph, is_query = self._opened.graph, (head is None) != (tail is None)
+        how = _reading(reading, false_triples not in (None, True))
+        odds = self._odds(probability, base_rate, false_triples, how)
         if is_query and relation is None and graph.relations == 1:
             relation = graph.names.relations[0]
         if is_query and relation is not None and candidates is not None:
             candidates = graph.qualified(_several(candidates), relation, head is None)
-        asking = self._asking(
-            top, include_known, candidates, any_type, probability, base_rate, false_triples
-        )
+        asking = self._asking(top, include_known, candidates, any_type, odds)
         if is_query and relation is not None:
             anchors = graph.qualified([tail if head is None else head], relation, tail is None)
             query = anchors, [relation], np.array([head is None])
@@ -233,9 +232,8 @@ class Run:
 
         With `allow_unknown`, a query with an unknown name or of the wrong type gets no answers.
         """
-        asking = self._asking(
-            top, include_known, candidates, any_type, probability, base_rate, false_triples
-        )
+        odds = self._odds(probability, base_rate, false_triples, _reading(reading, True))
+        asking = self._asking(top, include_known, candidates, any_type, odds)
         triples = zip(*(x.to_pylist() for x in self._read_triples(queries, reading)), strict=True)
         asked = list(triples), asking, allow_unknown
         return self._opened.use(lambda loaded: answering.many(loaded, *asked))
@@ -260,7 +258,7 @@ class Run:
         A `probability` is fitted on the validation split, against `false_triples` if there are any.
         It assumes that a share `base_rate` (0.5) of such triples as are asked about is true.
         """
-        odds = self._odds(probability, base_rate, false_triples)
+        odds = self._odds(probability, base_rate, false_triples, _reading(reading, True))
         asked = self._read_triples(triples, reading), not allow_unknown, both, odds
         return self._opened.use(lambda loaded: answering.scores(loaded, *asked))
 
@@ -362,14 +360,16 @@ class Run:
         return _reading(reading, has_file or triples is not None)
 
     def _asking(
-        self, top: int, include_known: bool, candidates: Any, any_type: bool, *odds: Any
+        self, top: int, include_known: bool, candidates: Any, any_type: bool, odds: Odds | None
     ) -> Asking:
         _check_count("--top", top)
         among = None if candidates is None else self._opened.candidates(_several(candidates))
         typed = bool(self._opened.graph.types) and not any_type
-        return Asking(top, include_known, among, typed, self._odds(*odds))
+        return Asking(top, include_known, among, typed, odds)
 
-    def _odds(self, probability: bool, base_rate: float | None, false_triples: Any) -> Odds | None:
+    def _odds(
+        self, probability: bool, base_rate: float | None, false_triples: Any, reading: ImportOptions
+    ) -> Odds | None:
         if not probability:
             if base_rate is not None or false_triples:
                 raise UserError("--base-rate and --false-triples are for --probability")
@@ -379,7 +379,8 @@ class Run:
         from distkge.judging import calibration
 
         return Odds(
-            lambda loaded: calibration(self._opened, loaded, false_triples), base_rate or 0.5
+            lambda loaded: calibration(self._opened, loaded, false_triples, reading),
+            base_rate or 0.5,
         )
 
 

@@ -205,7 +205,7 @@ def predict(values: dict[str, Any]) -> None:
         return _deliver(run.predict_many(**values), out, as_json)
     if values.pop("allow_unknown"):
         raise UserError("--allow-unknown is for --queries")
-    if "candidates" in values:
+    if "candidates" in values and "false_triples" not in values:
         values.pop("encoding", None)
     _deliver(run.predict(**values), out, as_json, is_short=True)
 

@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from distkge.support.errors import UserError, summary
-from distkge.support.storage import Location, PathLike, read_manifest
+from distkge.support.storage import MANIFESTS, Location, PathLike, read_manifest
 
-MANIFEST = "dataset.json"
+MANIFEST = MANIFESTS["dataset"]
 FALSE_TRIPLES = "false.parquet"
 TEXT = pa.large_string()  # of all names: `string` stops at 2 GiB
 QUALIFIER = "::"  # between type and name, where names are unique only within a type

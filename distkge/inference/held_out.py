@@ -25,20 +25,22 @@ SIDES = ("tail_candidates", "head_candidates")
 
 def false_triples(graph: Graph, source: Any, split: str, reading: ImportOptions) -> np.ndarray:
     """Those of a folder's file for this split; or, with True, those that the import kept apart."""
+    is_unsplit = False
     if source is True:
         tables = [*graph.dataset.table(FALSE_TRIPLES)]
         if not tables:
             raise UserError("the graph's input marked no false triples; name a folder of them")
         table = pa.concat_tables(tables)
-        is_own = pc.equal(table["split"], split).to_numpy()
-        if not pc.any(pc.not_equal(table["split"], "train")).as_py():  # it came with no splits
-            return _share(graph, table, split)
-        columns = [table[role].filter(is_own).combine_chunks() for role in TRIPLE]
+        is_unsplit = not pc.any(pc.not_equal(table["split"], "train")).as_py()
+        table = table if is_unsplit else table.filter(pc.equal(table["split"], split))
+        columns = [table[role].combine_chunks() for role in TRIPLE]
     else:
         parts = (read_triples(x, reading, graph.dataset, False) for x in split_files(source, split))
         columns = [pa.concat_arrays(column) for column in zip(*parts, strict=True)]
     ids = triple_ids(columns, graph.names, required=False)
     known = ids[(ids >= 0).all(1)]
+    if is_unsplit:
+        return _share(known, split, graph.dataset.sizes[split])
     if not len(known):
         raise UserError(f"there is no false {split} triple whose names the run knows")
     if len(known) < len(ids):
@@ -56,13 +58,12 @@ def has_false(graph: Graph, split: str) -> bool:
     return split in found or found == {"train"}
 
 
-def _share(graph: Graph, table: pa.Table, split: str) -> np.ndarray:
+def _share(triples: np.ndarray, split: str, size: int) -> np.ndarray:
     """Of false triples that came with no splits: as many as the split has true ones, up to half."""
-    ids = triple_ids([table[role].combine_chunks() for role in TRIPLE], graph.names, required=False)
-    mixed = np.random.default_rng(0).permutation(np.unique(ids[(ids >= 0).all(1)], axis=0))
+    mixed = np.random.default_rng(0).permutation(np.unique(triples, axis=0))
     if len(mixed) < 2:
         raise UserError("fewer than two false triples have names that the run knows")
-    return mixed[SPLITS.index(split) % 2 :: 2][: graph.dataset.sizes[split]]
+    return mixed[SPLITS.index(split) % 2 :: 2][:size]
 
 
 def corrupted(graph: Graph, triples: np.ndarray) -> np.ndarray:

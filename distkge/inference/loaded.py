@@ -14,7 +14,7 @@ from distkge.inference.shortlist import Pool, can_shortlist
 from distkge.options import JobOptions, TrainOptions
 from distkge.parallel.budget import USABLE, budget, overhead
 from distkge.support.machine import free_memory
-from distkge.tables.reader import ResidentTable
+from distkge.tables.reader import ResidentTable, TableReader
 
 KEPT_SHARE = 0.5  # of what is free, where no --memory is given
 FEW_QUERIES = 4  # that are quicker one by one than in a sweep
@@ -40,7 +40,7 @@ class Loaded:
 
     @property
     def held_bytes(self) -> int:
-        return 4 * self.scorer.entities.count * self.scorer.entities.width * self.is_resident
+        return _bytes(self.scorer.entities) * self.is_resident
 
     def kept(self, job: JobOptions, taken: int = 0) -> "Loaded":
         """With what fits beside `taken` bytes in memory: the rows first, then names and filters."""
@@ -48,7 +48,7 @@ class Loaded:
         room: float = budget(job.memory, group) - overhead(group) - scorer.plan.workspace
         room = room - taken if job.memory else room * KEPT_SHARE
         tables = scorer.entities, scorer.relations
-        if (size := sum(4 * x.count * x.width for x in tables)) <= room:
+        if (size := sum(map(_bytes, tables))) <= room:
             scorer = scorer.with_tables(*(ResidentTable.of(x, group.device) for x in tables))
             room -= size
         room = room if group.device.type == "cpu" else KEPT_SHARE * USABLE * free_memory()
@@ -125,3 +125,7 @@ class Loaded:
             del pools[0]
         self._pools = dict([*pools, (key, pool := Pool.of(table, ids))])
         return pool
+
+
+def _bytes(table: TableReader) -> int:
+    return 4 * table.count * table.width

@@ -135,6 +135,12 @@ def triples_to_rank(run: RunFolder, split: str, limit: int | None = None) -> tup
     return np.concatenate(kept), left_out
 
 
+def choosing(dataset: Dataset, most: int) -> "Ranking":
+    """A sample of the validation split, to choose options by. It reads no test triple."""
+    triples = np.random.default_rng(0).permutation(dataset.triples("valid"))[:most]
+    return Ranking(dataset, triples, BEFORE_TEST)
+
+
 def quick_test_size(options: TrainOptions, dataset: Dataset) -> int:
     """The most test triples that `train` and `report` rank; the rest is left to `eval`."""
     return max(options.valid_triples, QUICK_TEST_SCORES // dataset.entities)

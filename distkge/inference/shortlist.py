@@ -7,6 +7,7 @@ the exact kernel scores that: the answers are those of a sweep, to the bit.
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from distkge.inference.scoring import Scorer
@@ -31,7 +32,12 @@ class Pool:
 
     @classmethod
     def of(cls, table: Tensor, ids: np.ndarray | None) -> "Pool":
-        rows = table.numpy() if ids is None else table.numpy()[ids]
+        # A copy is laid out by columns, which BLAS multiplies in half the time.
+        rows = (
+            table.numpy()
+            if ids is None
+            else table.T.index_select(1, torch.from_numpy(ids)).numpy().T
+        )
         halves = np.einsum("ij,ij->i", rows, rows) / 2
         ids = np.arange(len(rows)) if ids is None else ids
         return cls(ids, rows, halves, float(2 * halves.max()) ** 0.5)

@@ -18,10 +18,10 @@ from distkge.store.run import RunFolder
 from distkge.store.shards import write_tensors
 from distkge.support.console import progress
 from distkge.support.errors import UserError
-from distkge.support.storage import Location, read_manifest, write_manifest
+from distkge.support.storage import MANIFESTS, Location, read_manifest, write_manifest
 from distkge.tables.reader import cut
 
-MANIFEST = "model.json"
+MANIFEST = MANIFESTS["export"]
 PARAMETERS = "parameters.safetensors"
 PIECE_FLOATS = 1 << 21
 MOST_THREADS = 8

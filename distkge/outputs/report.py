@@ -22,6 +22,7 @@ from distkge.tables.reader import look_up
 
 MOST_ROWS = 300
 MOST_BARS, EXAMPLES, POINTS = 20, 6, 2000
+LEAST_TIME = 0.001  # of all phases, for a bar
 MOST_ANGLES = 24  # relations whose angles are drawn
 START = b"<!doctype html><html lang=en><meta charset=utf-8><meta name=generator content=distkge>"
 HEAD = """
@@ -55,7 +56,7 @@ def write_report(run: RunFolder, loaded: Loaded, out: PathLike | None) -> str:
         f" {info['relations']:,} relations and {info['train']:,} edges."
         f" The model is that of epoch {run.snapshot['epoch']} of {info['epochs_done']}."
     )
-    options = [(k.replace("_", "-"), str(v)) for k, v in info["options"].items() if v is not None]
+    options = [(k.replace("_", "-"), str(v)) for k, v in vars(run.options).items() if v is not None]
     sections = {
         "Training": _training(run.metrics()),
         **_scores(run, loaded),
@@ -80,10 +81,13 @@ def _text(text: str) -> str:
 def _training(metrics: list[dict[str, Any]]) -> str:
     titles = {"loss": "Loss", "valid_mrr": "Validation MRR"}
     curves = {k: [(line["epoch"], line[k]) for line in metrics if k in line] for k in titles}
-    html = "".join(charts.curve(titles[k], points) for k, points in curves.items() if points)
+    html = "".join(charts.curve(titles[k], points) for k, points in curves.items() if points[1:])
     seconds = sum((Counter(line["phases"]) for line in metrics), Counter[str]())
     if seconds:
-        html += charts.bars("Where rank 0's time went", dict(seconds.most_common()))
+        html += charts.bars(
+            "Where rank 0's time went",
+            {k: v for k, v in seconds.most_common() if v >= LEAST_TIME * seconds.total()},
+        )
         html += _text("Reading and sampling run on threads of their own, beside the other phases.")
     return html
 

@@ -56,8 +56,9 @@ class Group:
         Ending them waits for their work, so an error in the middle of an exchange leaves them.
         """
         if self.gloo and not self.gloo.under_way:
-            for group in self.gloo.group, self.patient:
+            for group in *self.gloo.groups, self.patient:
                 dist.destroy_process_group(group)
+            self.gloo.groups.clear()
             self.gloo.group = self.gloo = self.host = self.patient = None
 
     def share(self, count: int) -> range:

@@ -26,6 +26,7 @@ from distkge.support.errors import UserError
 from distkge.support.machine import cores
 
 MOST_THREADS = 16  # by default: a step has too little work for more
+CHANNELS = 3  # between CPU nodes: one for each message that a delayed step has under way
 STEP_TIMEOUT = timedelta(minutes=30)  # for a peer that is alive but stuck
 START_TIMEOUT = timedelta(minutes=10)
 
@@ -88,7 +89,9 @@ def _connect(store: Any, group: Group, hosts: list[str], job: JobOptions) -> Ite
             dist.init_process_group("gloo", None, STEP_TIMEOUT, size, rank, store)
         if card and len(set(cards)) == size:  # NCCL refuses a shared GPU
             group.nccl = Backend(dist.new_group(backend="nccl", timeout=STEP_TIMEOUT))
-        group.host = group.gloo = Backend(dist.new_group(backend="gloo", timeout=STEP_TIMEOUT))
+        channels = 1 if group.nccl or group.is_one_node else CHANNELS
+        groups = [dist.new_group(backend="gloo", timeout=STEP_TIMEOUT) for _ in range(channels)]
+        group.host = group.gloo = Backend(*groups)
         group.patient = dist.new_group(backend="gloo", timeout=timedelta(days=20))
         last.callback(group.close)
         with _shared_memory(group):

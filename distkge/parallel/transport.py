@@ -1,5 +1,6 @@
 """How tensors get from one rank to the others."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
@@ -22,8 +23,12 @@ class Transport(Protocol):
 class Backend:
     """A process group of torch.distributed: gloo for host tensors, or NCCL for those on cards."""
 
-    def __init__(self, group: Any) -> None:
-        self.group, self.under_way = group, 0
+    def __init__(self, group: Any, *others: Any) -> None:
+        """Exchanges of host tensors take turns among the groups, each with its own connections.
+
+        A rank's word that it is ready to receive then need not queue behind its last message.
+        """
+        self.group, self.under_way, self.groups = group, 0, deque([group, *others])
 
     def exchange(
         self, sent: Tensor, sent_rows: list[int], received: Tensor, received_rows: list[int]
@@ -48,9 +53,10 @@ class Backend:
 
         In gloo's all-to-all, a rank's word that it is ready to receive queues behind its own data.
         """
-        me = dist.get_rank(self.group)
+        self.groups.rotate()
+        me, group = dist.get_rank(self.group), self.groups[0]
         peers = [(me + turn) % len(sent) for turn in range(1, len(sent))]
-        works = [dist.irecv(received[x], x, self.group) for x in peers[::-1] if received[x].numel()]
-        works += [dist.isend(sent[x], x, self.group) for x in peers if sent[x].numel()]
+        works = [dist.irecv(received[x], x, group) for x in peers[::-1] if received[x].numel()]
+        works += [dist.isend(sent[x], x, group) for x in peers if sent[x].numel()]
         received[me].copy_(sent[me])
         return works

@@ -13,7 +13,7 @@ from distkge.data.dataset import Dataset
 from distkge.options import TrainOptions
 from distkge.store import migration
 from distkge.support.errors import UserError
-from distkge.support.storage import Location, PathLike, read_manifest
+from distkge.support.storage import MANIFESTS, Location, PathLike, read_manifest
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from distkge.parallel.group import Group
     from distkge.store.shards import SavedTable
 
-MANIFEST = "run.json"
+MANIFEST = MANIFESTS["run"]
 CHECKPOINT = "checkpoint.json"
 METRICS = "metrics.jsonl"
 RESULTS = "results.json"

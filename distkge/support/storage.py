@@ -23,6 +23,12 @@ from distkge.support.errors import UserError
 PathLike = str | os.PathLike[str]
 # The format version that this release writes for each kind of folder.
 FORMATS = {"dataset": 2, "run": 2, "checkpoint": 2, "export": 2, "study": 1}
+MANIFESTS = {
+    "dataset": "dataset.json",
+    "run": "run.json",
+    "export": "model.json",
+    "study": "study.json",
+}
 MARKER = ".distkge"
 # "::" chains URLs only where a file system wraps another. Elsewhere it is part of a name.
 CHAIN = re.compile(r"(zip|tar|\w+cache)(://.*)?::.+|.+::\w+://.*")
@@ -213,6 +219,9 @@ def read_manifest(file: Location, kind: str) -> dict[str, Any]:
         version = int(manifest["format"])
     except (FileNotFoundError, NotADirectoryError):
         folder, _, name = str(file).rpartition("/")
+        for other, its_name in MANIFESTS.items():
+            if other != kind and Location.of(f"{folder or '.'}/{its_name}").exists():
+                raise UserError(f"{folder} is a distkge {other}, and no {kind}") from None
         raise UserError(f"{folder} is not a finished distkge {kind}: it has no {name}") from None
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"{file} is damaged: {error}") from error

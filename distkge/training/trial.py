@@ -17,7 +17,7 @@ import torch
 from distkge.data.dataset import Dataset
 from distkge.importing.options import ImportOptions
 from distkge.importing.prepare import prepare
-from distkge.inference.ranking import BEFORE_TEST, Ranking, summarize
+from distkge.inference.ranking import choosing, summarize
 from distkge.models import Model
 from distkge.options import JobOptions, TrainOptions
 from distkge.parallel.budget import share
@@ -128,13 +128,12 @@ def _score(
     device: torch.device,
 ) -> float:
     """The validation MRR of one run, on this worker alone."""
-    triples = np.random.default_rng(0).permutation(dataset.triples("valid"))[:TRIPLES]
-    if not len(triples):
+    if not dataset.sizes["valid"]:
         return 0.0
     gc.collect()  # the last one's tables make way
     with fresh_trainer(dataset, kind, given, job, Group(device)) as trainer:
         list(epochs(trainer))
-        return summarize(Ranking(dataset, triples, BEFORE_TEST).ranks(trainer.scorer))["mrr"]
+        return summarize(choosing(dataset, TRIPLES).ranks(trainer.scorer))["mrr"]
 
 
 def best_weight(scores: list[float]) -> float:

@@ -21,7 +21,7 @@ from distkge.parallel.group import Group
 from distkge.parallel.join import join
 from distkge.support.console import say, silenced
 from distkge.support.errors import UserError
-from distkge.support.storage import Location, read_manifest, write_manifest
+from distkge.support.storage import MANIFESTS, Location, read_manifest, write_manifest
 from distkge.training.checks import check
 from distkge.training.defaults import choose
 from distkge.training.setup import Request, owning
@@ -36,7 +36,7 @@ try:
 except ImportError as error:
     raise UserError(f"tune needs the tune extra ({error}): pip install optuna") from None
 
-MANIFEST, JOURNAL, BEST = "study.json", "trials.log", "best.toml"
+MANIFEST, JOURNAL, BEST = MANIFESTS["study"], "trials.log", "best.toml"
 DEFAULT_TRIALS = 30
 CORE_EDGES = 150_000  # a graph of four times as many is searched on a core of this size
 CORE_SHARE = 0.5  # of the time that the defaults leave; the rest tries the core's best on the whole

@@ -7,12 +7,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from distkge.data.dataset import Dataset
-from distkge.inference.ranking import BEFORE_TEST, Ranking, summarize
+from distkge.inference.ranking import choosing, summarize
 from distkge.models import Model
 from distkge.options import JobOptions
 from distkge.parallel.group import Group
@@ -47,8 +46,7 @@ class Stage:
     alone: Group
 
     def __post_init__(self) -> None:
-        triples = np.random.default_rng(0).permutation(self.dataset.triples("valid"))[:TRIPLES]
-        self._ranking = Ranking(self.dataset, triples, BEFORE_TEST)
+        self._ranking = choosing(self.dataset, TRIPLES)
 
     def ended(self) -> list[FrozenTrial]:
         """Not those that were killed, or cut off by the deadline."""

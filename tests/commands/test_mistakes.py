@@ -58,6 +58,7 @@ MISTAKES = {
     "eval run --columns 1,2,3": "none are given",
     "eval run --split valid --triples good.tsv": "not both",
     "predict run --head e1 --relation r0 --candidates empty.py": "no names",
+    "eval run/dataset": "is a distkge dataset, and no run",
     "eval theirs": "not a finished distkge run",
     "eval run --typed": "no types",
     "export run --out theirs": "not empty",

@@ -62,6 +62,18 @@ def test_a_list_of_pairs(load, case):
     assert rows(load.text(PAIR_FILES[case])) == EDGES
 
 
+def test_a_comment_after_a_pair_is_named(load):
+    assert "a comment needs a line of its own" in load.refusal(lines(PAIRS, " ") + "a b # new\n")
+
+
+def test_gephis_undirected_edges_get_advice_that_works(load, capsys):
+    text = lines([(*pair, "Undirected") for pair in PAIRS], ",", "Source,Target,Type")
+    load.text(text)
+    assert "give --undirected Undirected" in capsys.readouterr().err
+    found = {edge[::2] for edge in rows(load.text(text, undirected=("Undirected",)))}
+    assert found == {pair[::step] for pair in PAIRS for step in (1, -1)}
+
+
 def test_pairs_with_a_name_and_weights_from_files_frames_and_arrays(load):
     weighted = with_third(PAIRS, lambda i: i % 4 / 2)
     expected = [(head, "cites", tail, weight) for head, tail, weight in weighted]

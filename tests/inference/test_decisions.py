@@ -190,6 +190,16 @@ def test_false_triples_with_no_splits_are_as_many_as_the_true(tmp_path):
     assert found["false_triples"] == found["true_triples"]
 
 
+def test_reading_options_reach_the_false_triples_of_a_probability(run, tmp_path):
+    names, relation = run.entities()["name"].to_pylist(), run.relations()["name"][0].as_py()
+    false = [(head, relation, tail) for head, tail in product(names[:5], names[5:9])]
+    write_tsv(tmp_path / "usual/valid.tsv", false)
+    write_tsv(tmp_path / "turned/valid.tsv", [(r, t, h) for h, r, t in false])
+    query = {"head": names[0], "relation": relation, "probability": True}
+    found = run.predict(**query, false_triples=tmp_path / "turned", columns="3,1,2")
+    assert found == run.predict(**query, false_triples=tmp_path / "usual")
+
+
 def test_a_missing_list_of_candidates_is_no_win(run):
     names, relation = run.entities()["name"].to_pylist(), run.relations()["name"][0].as_py()
     rows = [{"head": x, "relation": relation, "tail": names[0]} for x in names[1:9]]

@@ -30,7 +30,7 @@ def count_higher(scores: Tensor, targets: Tensor) -> Tensor:
     return out
 
 
-@kernel("Tuple((i8[::1], f4[::1]))(f4[::1], f4, i8[::1], i8[::1], f4[:, ::1], f4[:, ::1], i8, i8)")
+@kernel("Tuple((i8[::1], f4[::1]))(f4[::1], f4, i8[::1], i8[::1], f4[:, :], f4[:, ::1], i8, i8)")
 def shortlisted(
     rough: np.ndarray,
     slack: float,

@@ -41,7 +41,13 @@ from distkge.tables.memory import zeros
 from distkge.training.steps.base import Footprint, Gradients, Step
 from distkge.training.task import Task
 
-QUERIES = {ComplEx: PRODUCT, DistMult: PRODUCT, RotatE: PRODUCT, TransE: SUM, RESCAL: GIVEN}
+QUERIES: dict[type, int] = {
+    ComplEx: PRODUCT,
+    DistMult: PRODUCT,
+    RotatE: PRODUCT,
+    TransE: SUM,
+    RESCAL: GIVEN,
+}
 PROJECTIONS: dict[type, int] = {TransH: HYPERPLANE, TransD: DYNAMIC, TransR: MATRIX}
 QUERIES |= dict.fromkeys(PROJECTIONS, SUM)
 LEAST_NARROWED = 1 << 20  # multiplications in a chunk's product, that repay a call of the library
@@ -86,7 +92,7 @@ class FusedStep(Step):
         self._narrowed = np.empty((threads, _narrowed_values(task)), np.uint16)
         self._uniform = make(chunks, 2, n)
         self._unknown = torch.empty(chunks, 2, 0, 0, dtype=torch.bool)
-        columns = n + 1 + -(n + 1) % LANES + 16  # an odd stride spares the cache's sets
+        columns = (n + 1 + -(n + 1) % LANES) | 16  # an odd number of cache lines spares its sets
         self._scratch = make(threads, 5 * m + 3 * n, model.dim), *make(2, threads, m, columns)
         self._losses = torch.empty(chunks, dtype=torch.float64)
         sizes = (*shape.entity_ids, model.dim), (chunks, 2, shape.tiles, _relation_width(task))
