@@ -1,6 +1,7 @@
 """Filtered test scores of the defaults and of the recipes, as tables for docs/benchmarks.md.
 
-python -m benchmarks.accuracy [defaults] [models] [pairs] [plain] [recipes] [--data FOLDER]
+python -m benchmarks.accuracy [defaults] [models] [pairs] [plain] [products] [recipes]
+    [--data FOLDER]
 
 FOLDER holds a folder of splits for each graph. Without it, the graphs that have a name are
 downloaded, and the Countries recipes are left out.
@@ -11,19 +12,21 @@ import statistics
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import distkge
-from benchmarks.common import graph, table, train_and_test
+from benchmarks.common import DISTKGE, flags, graph, run_json, spread, table, train_and_test
 from distkge.catalog import MODELS
 from distkge.inference.names import Names
 from distkge.options import LOSSES
 from distkge.recipes import recipes
 from distkge.support.machine import cores
 
+TYPES = "float32", "bfloat16"
 SCORES = ("MRR", "Hits@1", "Hits@10", "Epochs", "Seconds")
 
 
@@ -64,16 +67,36 @@ def pairs(given: argparse.Namespace) -> None:
 def plain(given: argparse.Namespace) -> None:
     """The tuned kernels against plain torch, over three seeds."""
 
-    def spread(options: dict[str, Any]) -> str:
+    def seeds(options: dict[str, Any]) -> str:
         small = {"dim": 64, "epochs": 30, "threads": 1}
         runs = ({**options, **small, "seed": seed} for seed in range(3))
         found = [train_and_test(graph(given.data, "umls"), one)["mrr"] for one in runs]
         return f"{statistics.mean(found):.4f} ± {statistics.stdev(found):.4f}"
 
     def row(model: str) -> list[str]:
-        return [model, spread({"model": model}), spread({"model": model, "plain": True})]
+        return [model, seeds({"model": model}), seeds({"model": model, "plain": True})]
 
     table(["UMLS", "Tuned", "Plain"], side_by_side(row, ["complex", "rotate"]))
+
+
+def products(given: argparse.Namespace) -> None:
+    """bfloat16 against float32 over three seeds, on the test triples that `train` ranks."""
+    small = {"dim": 64, "negatives": 64, "threads": 1, "valid_triples": 1000, "eval_every": 99}
+    models = {"complex": {"regularization": 0.03}, "transe": {"distance": "l2"}}
+
+    def mrr(data: str, options: dict[str, Any]) -> float:
+        with tempfile.TemporaryDirectory() as out:
+            command = "train", data, "--out", out, *flags(small | options), "--json"
+            return run_json(*DISTKGE, *command)["test"]["mrr"]
+
+    def row(name: str, epochs: int, model: str) -> list[str]:
+        options = {"model": model, **models[model], "epochs": epochs}
+        runs = (options | {"products": x, "seed": seed} for x in TYPES for seed in range(3))
+        found = list(side_by_side(partial(mrr, graph(given.data, name)), runs))
+        return [f"{name}, {model}", spread(found[:3], ".4f"), spread(found[3:], ".4f")]
+
+    graphs = ("fb15k-237", 8), ("human-genes", 2)
+    table(["Test MRR", *TYPES], (row(*one, model) for one in graphs for model in models))
 
 
 def named_recipes(given: argparse.Namespace) -> None:
@@ -105,7 +128,7 @@ def countries(recipe: str, folder: str) -> list[str]:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (defaults, models, pairs, plain)}
+    parts = {part.__name__: part for part in (defaults, models, pairs, plain, products)}
     parts["recipes"] = named_recipes
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))

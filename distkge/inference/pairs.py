@@ -14,7 +14,7 @@ from distkge.support.console import progress
 from distkge.support.errors import TrainingError
 from distkge.tables.reader import look_up
 
-SIDES = {"cpu": 1024, "cuda": 4096}  # of a block of scores
+SIDES = 736, 4096  # of a block of scores, on a CPU and on a card
 GATHERED = 48  # a workspace's bytes for each value of the rows that are gathered on one side
 
 
@@ -24,7 +24,7 @@ def best_pairs(
     """Heads, tails and their scores by both directions. An undirected pair is listed once."""
     directions, side = (
         (relation, relation + graph.relations),
-        SIDES.get(scorer.group.device.type, 1024),
+        SIDES[scorer.group.device.type == "cuda"],
     )
     tails, heads = (graph.answering(x) if typed else np.arange(graph.entities) for x in directions)
     forward, backward = map(scorer.relation, directions)
@@ -41,10 +41,11 @@ def best_pairs(
 
     def offer(firsts: np.ndarray, seconds: np.ndarray, block: Tensor) -> None:
         nonlocal keys, scores, floor
-        if not (highest := float(block.max())) < np.inf:
+        if not (highest := block.amax(1).cpu().numpy()).max() < np.inf:
             raise TrainingError(NOT_FINITE)
-        if highest <= floor:
+        if not (is_hopeful := highest > floor).any():
             return
+        firsts, block = firsts[is_hopeful], block[is_hopeful]
         rows, columns = (block > floor).nonzero(as_tuple=True)
         head, tail = firsts[rows.cpu().numpy()], seconds[columns.cpu().numpy()]
         is_new = (head != tail) | graph.has_loops[relation]
@@ -68,7 +69,7 @@ def best_pairs(
                     for firsts, from_heads, as_heads in by_head:
                         block = exact(from_heads, as_tails, comparator)[0]
                         if scorer.reciprocal:
-                            block.add_(exact(from_tails, as_heads, comparator)[0].T).div_(2)
+                            block.add_(exact(as_heads, from_tails, comparator)[0]).mul_(0.5)
                         offer(firsts, seconds, block)
                         advance(block.numel())
     order = np.lexsort((keys, -scores))
