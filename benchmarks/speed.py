@@ -76,22 +76,15 @@ def peer(given: argparse.Namespace, folder: Path, script: str, *words: Any) -> d
 
 
 def peers(given: argparse.Namespace, freebase: Dataset, folder: Path) -> None:
-    stored = distkge.train(freebase, folder / "run", **COMPLEX, **CPU, epochs=1).folder.path
-
-    def biggraph() -> list[float]:
-        found = peer(given, folder, "biggraph_complex.py", "--epochs", 1, "--rank")
-        return [found["edges_per_second"], found["ranking_seconds"]]
-
-    theirs, ours, ranking, pykeen, rotate = turns(
+    theirs, ours, pykeen, rotate = turns(
         given.turns,
-        biggraph,
+        lambda: peer(given, folder, "biggraph_complex.py", "--epochs", 1)["edges_per_second"],
         lambda: rate(freebase, **COMPLEX, **CPU, epochs=2),
-        lambda: timed(distkge.load(stored).evaluate),
         lambda: peer(given, folder, "pykeen_rotate.py", "--batches", 2)["edges_per_second"],
         lambda: rate(freebase, **ROTATE, **CPU),
     )
     rates = {
-        "ComplEx": ("PyTorch-BigGraph", theirs[:, 0], ours),
+        "ComplEx": ("PyTorch-BigGraph", theirs, ours),
         "RotatE": ("PyKEEN", pykeen, rotate),
     }
     rows = [
@@ -103,8 +96,6 @@ def peers(given: argparse.Namespace, freebase: Dataset, folder: Path) -> None:
         ]
         for name, (who, them, us) in rates.items()
     ]
-    seconds = f"{np.median(ranking):.1f}", f"PyTorch-BigGraph: {np.median(theirs[:, 1]):.1f}"
-    rows.append(["Filtered test ranking, s", *seconds, spread(theirs[:, 1] / ranking, ".1f")])
     table(["Work", "distkge", "Peer", "Ratio"], rows)
 
     figure, panels = axes(9, 1.5, 2)
@@ -119,22 +110,29 @@ def peers(given: argparse.Namespace, freebase: Dataset, folder: Path) -> None:
 
 
 def negatives(given: argparse.Namespace, freebase: Dataset, folder: Path) -> None:
-    """ComplEx with 1,000 negatives a side, beside PyTorch-BigGraph and plain torch."""
-    work, words = (
-        {**COMPLEX, "negatives": 1000, "chunk_size": 1000},
-        ("--epochs", 1, "--negatives", 1000),
-    )
-    ours, theirs, plain = turns(
+    """ComplEx with 1,000 negatives a side, and then its ranking of the test split."""
+    work = {**COMPLEX, "negatives": 1000, "chunk_size": 1000}
+    stored = distkge.train(freebase, folder / "run", **COMPLEX, **CPU, epochs=1).folder.path
+
+    def biggraph() -> list[float]:
+        words = "--epochs", 1, "--negatives", 1000, "--rank"
+        found = peer(given, folder, "biggraph_complex.py", *words)
+        return [found["edges_per_second"], found["ranking_seconds"]]
+
+    theirs, ours, plain, ranking = turns(
         given.turns,
+        biggraph,
         lambda: rate(freebase, **work, **CPU),
-        lambda: peer(given, folder, "biggraph_complex.py", *words)["edges_per_second"],
         lambda: plain_rate(freebase, work, "cpu"),
+        lambda: timed(distkge.load(stored).evaluate),
     )
-    header = "Edges/s", "Times PyTorch-BigGraph", "Times plain torch"
-    table(
-        header,
-        [[f"{np.median(ours):,.0f}", spread(ours / theirs, ".1f"), spread(ours / plain, ".1f")]],
-    )
+    rows = [
+        ("Edges/s, beside PyTorch-BigGraph", ours, theirs[:, 0], ours / theirs[:, 0]),
+        ("Edges/s, beside plain torch", ours, plain, ours / plain),
+        ("Ranking, s, beside PyTorch-BigGraph", ranking, theirs[:, 1], theirs[:, 1] / ranking),
+    ]
+    cells = ([x, *(f"{np.median(y):,.1f}" for y in ys), spread(z, ".1f")] for x, *ys, z in rows)
+    table(["Work", "distkge", "Peer", "Ratio"], cells)
 
 
 def scaling(given: argparse.Namespace, freebase: Dataset, folder: Path) -> None:

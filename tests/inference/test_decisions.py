@@ -52,7 +52,7 @@ def test_an_evaluation_reads_each_shard_once(run, monkeypatch):
 
 
 def test_the_best_pairs_and_relations_equal_brute_force(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(pairs, "SIDES", {"cpu": 7})
+    monkeypatch.setattr(pairs, "SIDES", (7, 7))
     monkeypatch.setattr(pairs, "GATHERED", 2_000_000)
     run.export(tmp_path)
     exported, known = Exported(tmp_path), all_named(run.dataset)

@@ -30,7 +30,7 @@ from distkge.kernels.reference import TINY
 from distkge.models.algebra import Comparator
 from distkge.support.jit import called, inline, kernel, pasted
 
-SPAN = 64 * ROWS  # the rows of one task
+SPAN = 64 * ROWS  # the most rows of one task
 PLUS, MINUS = torch.tensor([1.0, -1.0], dtype=torch.float32, device="cpu")
 DOT, L1, L2, MODULI = range(4)
 CODES = dict(zip(Comparator, (DOT, L1, L2, MODULI), strict=True))
@@ -109,10 +109,11 @@ def _contract(
 ) -> None:
     groups, height, width = out.shape
     tasks, spans, panels = _tasks(groups, height, width)
+    size = -(-height // (max(1, spans) * ROWS)) * ROWS  # equal spans, as threads get equal numbers
     for task in prange(tasks):
         group, span = divmod(np.intp(task) // panels, spans)
         j = np.intp(task) % panels * LANES
-        rows = slice(span * SPAN, (span + 1) * SPAN)
+        rows = slice(span * size, (span + 1) * size)
         columns, result = b[group, :, j : j + LANES], out[group, rows, j : j + LANES]
         compare(a[group, rows], columns, comparator, scales[group, rows], result)
 
