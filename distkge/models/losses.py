@@ -1,8 +1,10 @@
 """The losses. Each gives a value for every query, from its positive score and its negatives."""
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Protocol
 
+import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
@@ -16,11 +18,11 @@ COLDEST = 1e-20  # a temperature of zero would let masked negatives in
 class Negatives(Protocol):
     """A query's negatives. Each form is computed only if a loss asks for it."""
 
-    def scores(self) -> Tensor:
-        """[..., n], with MASKED for those that do not count."""
+    def parts(self) -> list[tuple[Tensor, Tensor]]:
+        """Scores [..., n], with MASKED for those that do not count; and the logs of their weights.
 
-    def log_shares(self) -> Tensor:
-        """What each of those counts for, as a log, where a uniform draw counts for 1."""
+        The anchor is a part of its own: joining it to the rest would copy them all.
+        """
 
     def log_total(self) -> Tensor:
         """The log of the sum of e^score, scaled up to all entities if they were sampled."""
@@ -34,22 +36,26 @@ def softmax(positive: Tensor, negatives: Negatives, options: TrainOptions) -> Te
 
 
 def logistic(positive: Tensor, negatives: Negatives, options: TrainOptions) -> Tensor:
-    scores = negatives.scores()
-    shares = negatives.log_shares().exp() * (scores > MASKED)
-    mean = (shares * softplus(scores)).sum(-1) / shares.sum(-1).clamp(min=1e-30)
-    return softplus(-positive) + options.negative_weight * mean
+    return softplus(-positive) + options.negative_weight * _mean_softplus(negatives, 0)
 
 
 def self_adversarial(positive: Tensor, negatives: Negatives, options: TrainOptions) -> Tensor:
-    scores = negatives.scores()
-    sharpened = max(options.temperature, COLDEST) * scores.detach()
-    weights = (sharpened + negatives.log_shares()).softmax(-1)
-    return softplus(-positive) + (weights * softplus(scores)).sum(-1)
+    return softplus(-positive) + _mean_softplus(negatives, options.temperature)
+
+
+def _mean_softplus(negatives: Negatives, temperature: float) -> Tensor:
+    """Each negative's weight is multiplied by e^(temperature * score), with no gradient."""
+    parts = [(x, max(temperature, COLDEST) * x.detach() + logs) for x, logs in negatives.parts()]
+    top = reduce(torch.maximum, (logs.amax(-1, keepdim=True) for _, logs in parts))
+    shares = [(x, (logs - top).exp()) for x, logs in parts]
+    total = reduce(torch.add, ((share * softplus(x)).sum(-1) for x, share in shares))
+    return total / sum(share.sum(-1) for _, share in shares)
 
 
 def margin(positive: Tensor, negatives: Negatives, options: TrainOptions) -> Tensor:
-    excesses = (negatives.scores() + (options.margin - positive)[..., None]).relu()
-    return (excesses * negatives.log_shares().exp()).sum(-1)
+    gap = (options.margin - positive)[..., None]
+    terms = (((x + gap).relu() * logs.exp()).sum(-1) for x, logs in negatives.parts())
+    return reduce(torch.add, terms)
 
 
 def reconstruction(positive: Tensor, negatives: Negatives, options: TrainOptions) -> Tensor:
@@ -78,7 +84,7 @@ class OwnLoss(str):
         return name
 
     def __call__(self, positive: Tensor, negatives: Negatives, options: TrainOptions) -> Tensor:
-        losses = self.function(positive, negatives.scores())
+        losses = self.function(positive, torch.cat([x for x, _ in negatives.parts()], -1))
         if not isinstance(losses, Tensor) or losses.shape != positive.shape:
             raise UserError(
                 f"the loss {self[7:]} must return a value for each positive score; sum or average"

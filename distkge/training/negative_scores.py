@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 from torch.utils.checkpoint import checkpoint
 
 from distkge.kernels.reference import excluded
@@ -51,13 +50,12 @@ class NegativeScores:
         per_edge = task.entities**2 * shape.relations / task.edges
         return per_edge * cells.unmasked().square().mean(-1)
 
-    def scores(self) -> Tensor:
-        scores = self._masked()
-        return scores if self.itself is None else torch.cat([scores, self.itself[..., None]], -1)
-
-    def log_shares(self) -> Tensor:
-        logs, anchor = self._log_weights[:, :, None], self.task.shape.negatives / self.task.entities
-        return logs if self.itself is None else pad(logs, (0, 1), value=math.log(anchor))
+    def parts(self) -> list[tuple[Tensor, Tensor]]:
+        drawn = self._masked(), self._log_weights[:, :, None]
+        if self.itself is None:
+            return [drawn]
+        share = self.itself.new_full((), math.log(self.task.shape.negatives / self.task.entities))
+        return [drawn, (self.itself[..., None], share)]
 
     @property
     def _log_weights(self) -> Tensor:

@@ -27,7 +27,7 @@ def test_a_compiled_gather_has_64_bit_offsets_and_one_pass():
     assert moved <= 2.1 * rows.numel() * 400
 
 
-@pytest.mark.parametrize(("case", "most"), [({}, 25_000), ({"loss": "self-adversarial"}, 70_000)])
+@pytest.mark.parametrize(("case", "most"), [({}, 32_000), ({"loss": "self-adversarial"}, 62_000)])
 def test_the_bytes_that_the_compiled_objective_moves(graph, case, most):
     moved, launches = counted(Dataset(graph), case)
     assert 5000 < moved < most and 3 < launches < 30

@@ -198,8 +198,7 @@ def test_losses_are_finite_at_huge_scores(loss, signs):
     positive = torch.tensor([1e4 * signs[0]], requires_grad=True)
     rivals = torch.tensor([[1e4 * signs[1], -1e4, MASKED]], requires_grad=True)
     negatives = SimpleNamespace(
-        scores=lambda: rivals,
-        log_shares=lambda: torch.zeros(3),
+        parts=lambda: [(part, torch.zeros(())) for part in rivals.split([1, 2], -1)],
         log_total=lambda: rivals.logsumexp(-1),
         squares=lambda: rivals[:, :2].square().mean(-1),
     )
