@@ -1,6 +1,7 @@
 """The best new pairs of a whole relation, and the best relations for a pair."""
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from distkge.data.dataset import SPLITS
@@ -45,7 +46,7 @@ def best_pairs(
             raise TrainingError(NOT_FINITE)
         if not (is_hopeful := highest > floor).any():
             return
-        firsts, block = firsts[is_hopeful], block[is_hopeful]
+        firsts, block = firsts[is_hopeful], block[torch.from_numpy(is_hopeful)]
         rows, columns = (block > floor).nonzero(as_tuple=True)
         head, tail = firsts[rows.cpu().numpy()], seconds[columns.cpu().numpy()]
         is_new = (head != tail) | graph.has_loops[relation]

@@ -52,6 +52,34 @@ class Batch:
         cut = self.map(lambda x: x[part.start * len(x) // total : part.stop * len(x) // total])
         return replace(cut, shape=replace(self.shape, chunks=len(part)))
 
+    def sliced(self, slices: int) -> "Batch":
+        """A step's, as `BatchShape.sliced`. Repeats of the last tile, of weight 0, fill it up."""
+        if slices == 1:
+            return self
+        old, new = self.shape, self.shape.sliced(slices)
+        seats = torch.arange(slices * new.chunk_size).view(slices, -1)
+        tiles = (seats // old.tile_size).clamp(max=old.tiles - 1)
+        edges = tiles * old.tile_size + seats % old.tile_size
+        negatives = torch.arange(old.negatives).expand(slices, -1)
+        entities = torch.cat([edges, old.chunk_size + negatives], 1)
+
+        def cut(values: Tensor, places: Tensor) -> Tensor:
+            return values[:, :, places].transpose(1, 2).flatten(0, 1).contiguous()
+
+        def of_tiles(values: Tensor) -> Tensor:
+            return cut(values.view(old.relation_ids), tiles[:, :: old.tile_size]).flatten()
+
+        return Batch(
+            new,
+            cut(self.entity_ids, entities),
+            cut(self.entity_rows, entities),
+            of_tiles(self.relation_ids),
+            of_tiles(self.relation_rows),
+            (self.weights[:, edges] * (edges == seats)).flatten(0, 1),
+            None if self.known is None else cut(self.known, edges),
+            None if self.log_weights is None else cut(self.log_weights, negatives),
+        )
+
     def tensors(self) -> dict[str, Tensor]:
         return {name: value for name, value in vars(self).items() if torch.is_tensor(value)}
 

@@ -1,6 +1,6 @@
 """The fixed shape of a worker's batches."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from distkge.options import TrainOptions
 
@@ -41,6 +41,11 @@ class BatchShape:
             with_cells=options.loss == "reconstruction",
             with_all_relations=options.relation_prediction > 0,
         )
+
+    def sliced(self, slices: int) -> "BatchShape":
+        """With each chunk cut into slices, which stand as chunks that have the same negatives."""
+        tiles, own = -(-self.tiles // slices), self.own * (slices == 1)
+        return replace(self, chunks=self.chunks * slices, tiles=tiles, own=own)
 
     @property
     def chunk_size(self) -> int:

@@ -21,7 +21,9 @@ from distkge.optim import OPTIMIZERS
 from distkge.options import JobOptions, TrainOptions
 from distkge.parallel import budget
 from distkge.parallel.group import Group
+from distkge.sampling.shape import BatchShape
 from distkge.training.steps import autograd as step
+from distkge.training.steps import fused
 from distkge.training.steps.fused import FusedStep
 from distkge.training.unsaved import fresh_trainer
 
@@ -126,6 +128,22 @@ def test_the_fused_step_on_awkward_shapes(tiny, monkeypatch, model, reciprocal, 
     case = dict(zip(("dim", "chunk_size", "negatives"), shape, strict=True))
     case["regularization"] = 0.0 if BUILT_IN[model].defines("transform") else 0.1
     check(tiny, model=model, reciprocal=reciprocal, **case, init_scale=0.2)
+
+
+@pytest.mark.parametrize("model", ["complex", "rotate", "rescal", "transh"])
+@pytest.mark.parametrize("chunk_size", [23, 64])
+def test_a_chunk_that_is_cut_among_threads(tiny, monkeypatch, model, chunk_size):
+    monkeypatch.setattr(fused, "_slices", lambda task: 4)
+    check(tiny, **OWN, model=model, batch_size=2 * chunk_size, chunk_size=chunk_size, mask="known")
+
+
+@pytest.mark.parametrize(
+    ("threads", "chunks", "slices"), [(1, 1, 1), (2, 1, 2), (2, 8, 1), (2, 3, 2), (64, 8, 8)]
+)
+def test_chunks_are_cut_so_that_no_thread_idles(monkeypatch, threads, chunks, slices):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    shape = BatchShape(chunks, 1000, 1, 1000, 0, 1000 * chunks, 2, 5, False, False)
+    assert fused._slices(SimpleNamespace(shape=shape)) == slices
 
 
 @pytest.mark.parametrize("model", ["rescal", "transh", "transr", "transd"])

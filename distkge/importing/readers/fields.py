@@ -43,11 +43,17 @@ class Fields:
         return np.diff(self.bounds)
 
     @cached_property
+    def _is_filled(self) -> np.ndarray:
+        return pc.binary_length(self.values).to_numpy() > 0
+
+    @cached_property
     def _filled_before(self) -> np.ndarray:
-        return np.concatenate([[0], np.cumsum(pc.binary_length(self.values).to_numpy() > 0)])
+        return np.concatenate([[0], np.cumsum(self._is_filled)])
 
     def filled(self, start: int = 0) -> np.ndarray:
         """How many fields of each row are not empty, from a column on."""
+        if self._is_filled.all():
+            return np.maximum(self.widths - start, 0)
         first = np.minimum(self.bounds[:-1] + start, self.bounds[1:])
         return self._filled_before[self.bounds[1:]] - self._filled_before[first]
 
@@ -61,7 +67,7 @@ class Fields:
         return self.values[self.bounds[index] : self.bounds[index + 1]].to_pylist()
 
     def without_empty(self) -> "Fields":
-        values = self.values.filter(np.diff(self._filled_before) > 0)
+        values = self.values.filter(self._is_filled)
         return Fields(values, self._filled_before[self.bounds], self.lines)
 
 

@@ -35,6 +35,7 @@ from distkge.models import (
 )
 from distkge.models.losses import COLDEST, MASKED
 from distkge.sampling.batches import Batch
+from distkge.sampling.shape import BatchShape
 from distkge.support.declare import flag
 from distkge.support.errors import UserError
 from distkge.tables.memory import zeros
@@ -51,6 +52,7 @@ QUERIES: dict[type, int] = {
 PROJECTIONS: dict[type, int] = {TransH: HYPERPLANE, TransD: DYNAMIC, TransR: MATRIX}
 QUERIES |= dict.fromkeys(PROJECTIONS, SUM)
 LEAST_NARROWED = 1 << 20  # multiplications in a chunk's product, that repay a call of the library
+LEAST_SLICE, SLICE_COST = 64, 32  # in edges. Each slice gathers and updates all the negatives.
 MOST_SCORES = 1 << 21  # of a chunk
 KEEPS = 1 << 14  # a row drops out by a random stretch of so many fixed factors
 # Options that the kernel takes at any value, or that act outside a step. Any other must be off.
@@ -65,7 +67,13 @@ class FusedStep(Step):
     name = "fused"
 
     def __post_init__(self) -> None:
-        task, model, options, shape = self.task, self.task.model, self.task.options, self.task.shape
+        task, model, options, shape = (
+            self.task,
+            self.task.model,
+            self.task.options,
+            _shape(self.task),
+        )
+        self._slices = _slices(task)
         chunks, m, n, threads = shape.chunks, shape.chunk_size, shape.negatives, _threads(task)
         anchor = -task.shift if options.loss == "softmax" else math.log(n / task.entities)
         (kind, *numbers), weight = _losses(task)[options.loss], np.float32(options.regularization)
@@ -106,6 +114,7 @@ class FusedStep(Step):
         self._starts = torch.empty(chunks, 2, dropped, dtype=torch.int32)
 
     def __call__(self, batch: Batch) -> Gradients:
+        batch = batch.sliced(self._slices)
         relations, at = self.tables["relations"].values, batch.views(of_rows=True)["relations"][1]
         if has_angles := self.task.model.has_angles:  # the kernel multiplies by rotations
             used, places = at.unique(return_inverse=True)
@@ -148,11 +157,12 @@ class FusedStep(Step):
 
     @staticmethod
     def footprint(task: Task, workspace: int, resident: int) -> Footprint:
-        (chunks, _, rows), m, dim = task.shape.entity_ids, task.shape.chunk_size, task.model.dim
-        relations = task.shape.tiles * (1 + 3 * task.model.has_angles) * (_relation_width(task) + 8)
+        shape = _shape(task)
+        (chunks, _, rows), m, dim = shape.entity_ids, shape.chunk_size, task.model.dim
+        relations = shape.tiles * (1 + 3 * task.model.has_angles) * (_relation_width(task) + 8)
         gradients = 2 * chunks * (rows * (dim + 8) + relations)
         scratch = rows * (5 * dim + 2 * m + 160) + _tiled_floats(task) + _narrowed_values(task)
-        return Footprint(chunks, 0, 4 * (gradients + _threads(task) * scratch))
+        return Footprint(task.shape.chunks, 0, 4 * (gradients + _threads(task) * scratch))
 
     @staticmethod
     def detail(task: Task) -> str:
@@ -161,7 +171,7 @@ class FusedStep(Step):
 
 def _narrowed_values(task: Task) -> int:
     """Of one thread's operands in bfloat16; 0 where products are in float32."""
-    model, shape, n = task.model, task.shape, task.shape.negatives
+    model, shape, n = task.model, _shape(task), task.shape.negatives
     if task.products == "bfloat16" and not bfloat16.IS_AVAILABLE:
         raise UserError("--products bfloat16 needs a torch that is built with MKL")
     if task.products == "float32" or model.comparator not in (Comparator.DOT, Comparator.L2):
@@ -172,7 +182,7 @@ def _narrowed_values(task: Task) -> int:
 
 
 def _tiled_floats(task: Task) -> int:
-    rows = 11 * task.shape.chunk_size + 4 * task.shape.negatives
+    rows = 11 * _shape(task).chunk_size + 4 * task.shape.negatives
     return task.model.transforms * rows * task.model.dim
 
 
@@ -182,7 +192,23 @@ def _relation_width(task: Task) -> int:
 
 
 def _threads(task: Task) -> int:
-    return min(torch.get_num_threads(), task.shape.chunks)
+    return min(torch.get_num_threads(), _shape(task).chunks)
+
+
+def _shape(task: Task) -> BatchShape:
+    return task.shape.sliced(_slices(task))
+
+
+def _slices(task: Task) -> int:
+    """Of each chunk, for the quickest step: a batch may have fewer chunks than threads."""
+    shape, threads = task.shape, torch.get_num_threads()
+
+    def duration(slices: int) -> int:
+        cut = shape.sliced(slices)
+        return -(-cut.chunks // threads) * (cut.chunk_size + SLICE_COST)
+
+    most = min(threads, shape.tiles, shape.chunk_size // LEAST_SLICE)
+    return min(range(1, max(1, most) + 1), key=duration)
 
 
 def _losses(task: Task) -> dict[str, tuple[int, float, float]]:
