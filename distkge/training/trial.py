@@ -95,7 +95,13 @@ class Trial:
         ):
             if mine and (self.share < 1 or dataset.sizes["valid"] < TRIPLES // 5):
                 dataset = part_of(dataset, _at_random(dataset, self.share), folder)
-            alone = JobOptions(memory=memory, scratch=job.scratch, plain=job.plain, compile=False)
+            alone = JobOptions(
+                memory=memory,
+                scratch=job.scratch,
+                plain=job.plain,
+                products=job.products,
+                compile=False,
+            )
             given = {name: getattr(options, name) for name in KEPT}
             given |= {"dim": self.dim, "negatives": NEGATIVES, "epochs": self.epochs}
             given |= {"valid_triples": TRIPLES}

@@ -11,6 +11,7 @@ from cards import plan_for
 
 from distkge.data.sizes import PRESETS
 from distkge.parallel.group import Group
+from distkge.support.errors import UserError
 from distkge.training import plan as planning
 
 STEP = {"dim": 100, "batch_size": 50_000, "negatives": 1000, "optimizer": "row-adagrad"}
@@ -48,3 +49,8 @@ def test_partitions_that_leave_no_room_for_staging_do_without(plan):
 def test_a_table_that_fits_is_not_parked(plan):
     layout = plan(memory="70GB").sampling.entities
     assert (layout.partitions, layout.sample, layout.staging) == (2, 0, 0)
+
+
+def test_a_choice_of_products_is_refused_on_a_card(plan):
+    with pytest.raises(UserError, match="--products is for a CPU"):
+        plan(memory="80GB", products="float32")

@@ -19,7 +19,8 @@ _INT, _FLOAT, _ADDRESS = ctypes.c_int32, ctypes.c_float, ctypes.c_size_t
 _ARGUMENTS = *[_INT] * 6, _FLOAT, _ADDRESS, _INT, _ADDRESS, _INT, _FLOAT, _ADDRESS, _INT
 _TYPES = {_INT: types.int32, _FLOAT: types.float32, _ADDRESS: types.uintp, None: types.void}
 _LIBRARY = ctypes.CDLL(torch._C.__file__)
-IS_AVAILABLE = hasattr(_LIBRARY, "cblas_gemm_bf16bf16f32")  # torch for ARM has no MKL
+GEMM, SWAP_THREADS = "cblas_gemm_bf16bf16f32", "MKL_Set_Num_Threads_Local"
+IS_AVAILABLE = hasattr(_LIBRARY, GEMM) and hasattr(_LIBRARY, SWAP_THREADS)  # ARM has no MKL
 
 
 def _linked(name: str, result: Any, *arguments: Any) -> types.ExternalFunction:
@@ -30,8 +31,8 @@ def _linked(name: str, result: Any, *arguments: Any) -> types.ExternalFunction:
     return types.ExternalFunction(name, _TYPES[result](*map(_TYPES.get, arguments)))
 
 
-_gemm = _linked("cblas_gemm_bf16bf16f32", None, *_ARGUMENTS)
-_swap_threads = _linked("MKL_Set_Num_Threads_Local", _INT, _INT)
+_gemm = _linked(GEMM, None, *_ARGUMENTS)
+_swap_threads = _linked(SWAP_THREADS, _INT, _INT)
 
 
 @called
@@ -74,7 +75,7 @@ def gain(size: int = 256) -> float:
     operand, shape = (narrowed.data_ptr(), size), (ROW_MAJOR, AS_IT_IS, AS_IT_IS, size, size, size)
     products = (
         lambda: torch.mm(wide, wide, out=out),
-        lambda: _LIBRARY.cblas_gemm_bf16bf16f32(*shape, 1, *operand * 2, 0, out.data_ptr(), size),
+        lambda: getattr(_LIBRARY, GEMM)(*shape, 1, *operand * 2, 0, out.data_ptr(), size),
     )
     slow, fast = (min(timeit.repeat(one, number=1, repeat=20)) for one in products)
     return slow / fast

@@ -61,11 +61,8 @@ def _collect(
 @called
 def _chunk(settings: tuple, tables: tuple, inputs: tuple, work: tuple, outputs: tuple) -> float:
     """A step for one chunk, with one thread's scratch."""
-    (anchor_log, taken, contrast, contrast_tiles), tiling = (
-        settings[3:7],
-        (settings[5], *settings[7:], work[4]),
-    )
-    entities, relations, keeps = tables
+    anchor_log, taken, contrast, contrast_tiles, projection, width = settings[3:]
+    (entities, relations, keeps), tiling = tables, (contrast, projection, width, work[4])
     ids, entity_rows, relation_rows, weights, log_weights, known, starts = inputs
     entity_outputs, relation_outputs, by_entity, by_relation = outputs
     own, m, n, total = work[0], len(weights), log_weights.shape[1], 0.0

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from distkge.options import JobOptions
+from distkge.support.errors import UserError
 from distkge.tables.table import Table
 from distkge.training.steps.autograd import AutogradStep
 from distkge.training.steps.base import Footprint, Step
@@ -26,6 +27,8 @@ class StepPlan:
 
 def plan_step(task: Task, job: JobOptions, workspace: int, resident: int) -> StepPlan:
     """The fastest step that supports the task, on a worker that holds `resident` entities."""
+    if job.products != "auto" and task.group.device.type != "cpu":
+        raise UserError("--products is for a CPU; leave it out, or give --device cpu")
     kinds = STEPS.get(task.group.device.type, (AutogradStep,))
     kind = next(kind for kind in kinds if not kind.obstacle(task))
     steps = task.options.epochs * task.edges / task.options.batch_size

@@ -67,23 +67,14 @@ class FusedStep(Step):
     name = "fused"
 
     def __post_init__(self) -> None:
-        task, model, options, shape = (
-            self.task,
-            self.task.model,
-            self.task.options,
-            _shape(self.task),
-        )
-        self._slices = _slices(task)
+        task, model, options = self.task, self.task.model, self.task.options
+        shape, self._slices = _shape(task), _slices(task)
         chunks, m, n, threads = shape.chunks, shape.chunk_size, shape.negatives, _threads(task)
         anchor = -task.shift if options.loss == "softmax" else math.log(n / task.entities)
         (kind, *numbers), weight = _losses(task)[options.loss], np.float32(options.regularization)
+        query = QUERIES[type(model)]
         self._settings = (
-            (
-                model.is_complex,
-                QUERIES[type(model)],
-                CODES[model.comparator],
-                np.float32(model.margin),
-            ),
+            (model.is_complex, query, CODES[model.comparator], np.float32(model.margin)),
             (kind, *map(np.float32, numbers)),
             (options.regularizer == "n3", weight, weight * (not model.has_angles)),
         )
