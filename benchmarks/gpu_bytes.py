@@ -60,8 +60,8 @@ def generated(function: Callable, *arguments: Any) -> tuple[str, int]:
     return found[0]
 
 
-def counted(dataset: Dataset, case: dict[str, Any]) -> tuple[float, int]:
-    """The bytes for an edge, and the launches, of the objective and its gradients."""
+def counted(dataset: Dataset, case: dict[str, Any]) -> tuple[float, str]:
+    """The bytes for an edge, and the code, of the objective's gradients."""
     given, job = LARGE | case, JobOptions(device="cpu", plain=True)
     kind = find_model(given.get("model", "complex"))
     with fresh_trainer(dataset, kind, given, job, Group()) as trainer:
@@ -73,17 +73,22 @@ def counted(dataset: Dataset, case: dict[str, Any]) -> tuple[float, int]:
     def gradients(tensors: dict[str, Any], rows: dict[str, Any]) -> Any:
         leaves = {name: value.detach().requires_grad_() for name, value in rows.items()}
         loss = objective(task, Batch(batch.shape, **tensors), leaves, torch.empty(0), 0)
-        return loss, torch.autograd.grad(loss, [*leaves.values()])
+        return torch.autograd.grad(loss, [*leaves.values()])
 
     with mock.patch.object(gpu.products, "has_bfloat16", lambda device: True):
         traced = make_fx(gradients, tracing_mode="fake")(batch.tensors(), rows)
         code, moved = generated(traced, batch.tensors(), rows)
+    return moved / batch.shape.edges, code
+
+
+def launches(code: str) -> int:
     calls = code[code.index("def call(") :]
-    return moved / batch.shape.edges, calls.count(".run(") + calls.count("= torch.ops.")
+    return calls.count(".run(") + calls.count("= torch.ops.")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         graph = generate(folder, 2000, 10, 20_000)
         found = ((name, *counted(graph, case)) for name, case in CASES.items())
-        table(["Work", "kB an edge", "Launches"], ([x, f"{y / 1e3:.0f}", z] for x, y, z in found))
+        rows = ([name, f"{moved / 1e3:.0f}", launches(code)] for name, moved, code in found)
+        table(["Work", "kB an edge", "Launches"], rows)

@@ -9,7 +9,7 @@ pytest.importorskip("triton")
 
 
 import distkge
-from benchmarks.gpu_bytes import counted, generated
+from benchmarks.gpu_bytes import counted, generated, launches
 from distkge import kernels
 from distkge.data.dataset import Dataset
 from distkge.kernels import gpu
@@ -27,10 +27,12 @@ def test_a_compiled_gather_has_64_bit_offsets_and_one_pass():
     assert moved <= 2.1 * rows.numel() * 400
 
 
-@pytest.mark.parametrize(("case", "most"), [({}, 32_000), ({"loss": "self-adversarial"}, 62_000)])
+@pytest.mark.parametrize(("case", "most"), [({}, 28_800), ({"loss": "self-adversarial"}, 62_000)])
 def test_the_bytes_that_the_compiled_objective_moves(graph, case, most):
-    moved, launches = counted(Dataset(graph), case)
-    assert 5000 < moved < most and 3 < launches < 30
+    """At the benchmark's shape, where an edge gathers 2,400 bytes of rows."""
+    moved, code = counted(Dataset(graph), case)
+    assert 5000 < moved < most
+    assert code.count("@triton.jit") <= 14 and 3 < launches(code) < 30
 
 
 @pytest.mark.parametrize("case", [{}, {"model": "transe", "distance": "l2"}], ids=str)

@@ -122,7 +122,7 @@ def test_options(tiny, case):
 
 @pytest.mark.parametrize("model", [name for name in MODELS if name != "tucker"])
 @pytest.mark.parametrize("reciprocal", [False, True])
-@pytest.mark.parametrize("shape", [(2, 1, 1), (70, 23, 65)], ids=str)
+@pytest.mark.parametrize("shape", [(2, 1, 1), (66, 9, 65), (200, 23, 130)], ids=str)
 def test_the_fused_step_on_awkward_shapes(tiny, monkeypatch, model, reciprocal, shape):
     monkeypatch.delattr(step.AutogradStep, "__call__")
     case = dict(zip(("dim", "chunk_size", "negatives"), shape, strict=True))
