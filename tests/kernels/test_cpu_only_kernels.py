@@ -1,11 +1,13 @@
 """The kernels that only the CPU has, against plain torch in float64."""
 
+import numba
 import pytest
 import torch
 from kernel_backends import assert_near
 
 from distkge.doctor.comparisons import normal
 from distkge.kernels import cpu, reference
+from distkge.kernels.cpu import bfloat16
 from distkge.models.algebra import Comparator
 
 SHAPES = [(1, 2), (3, 5, 6), (37, 66), (9, 200)]
@@ -49,3 +51,22 @@ def test_paired(shape, comparator):
     candidates[1:2] = queries[1:2]
     kernel, twin = (lambda q, k, m=m: m.paired(q, k, comparator) for m in (cpu, reference))
     check(kernel, twin, queries, candidates)
+
+
+@pytest.mark.parametrize("name", ["_by_pairs", "_by_mkl"][: 1 + bfloat16.HAS_MKL])
+def test_bfloat16_products_are_those_of_the_rounded_operands(name):
+    multiply = getattr(bfloat16, name)
+    compiled = numba.njit(f"void({'f4[:, :], ' * 3}f4[::1])")(
+        lambda a, b, out, room: multiply(a, b, room, out)
+    )
+    for height, depth, width in (1, 1, 1), (9, 65, 33), (40, 2, 3), (3, 130, 70):
+        a, b = normal(height, depth), normal(depth, width, seed=1)
+        expected = a.bfloat16().double() @ b.bfloat16().double()
+        for left in a, a.T.contiguous().T:
+            for right in b, b.T.contiguous().T:
+                out = torch.zeros(height, width + 5)
+                room = torch.full([bfloat16.room_for(height, depth, width)], torch.nan)
+                compiled(left.numpy(), right.numpy(), out.numpy()[:, :width], room.numpy())
+                assert_near(out[:, :width], expected, 1e-5)
+                assert not out[:, width:].any()
+    assert not bfloat16.HAS_MKL or bfloat16.gain() > 0

@@ -152,7 +152,6 @@ def test_the_general_step_of_a_tiled_model(tiny, monkeypatch, model):
     check(tiny, model=model, **OWN)
 
 
-@pytest.mark.skipif(not bfloat16.IS_AVAILABLE, reason="this torch has no MKL")
 @pytest.mark.parametrize("model", ["complex", "transe", "rescal", "transh"])
 def test_bfloat16_products_differ_by_their_rounding_alone(tiny, model):
     case = {**SMALL, **OWN, "model": model, "dim": 34, "negatives": 19, "init_scale": 0.2}
@@ -162,7 +161,6 @@ def test_bfloat16_products_differ_by_their_rounding_alone(tiny, model):
     assert found["bfloat16"]["after"] != found["float32"]["after"]
 
 
-@pytest.mark.skipif(not bfloat16.IS_AVAILABLE, reason="this torch has no MKL")
 @pytest.mark.parametrize(
     ("gain", "given", "job", "products"),
     [
@@ -174,8 +172,7 @@ def test_bfloat16_products_differ_by_their_rounding_alone(tiny, model):
     ],
 )
 def test_bfloat16_is_chosen_where_it_is_faster(tiny, monkeypatch, gain, given, job, products):
-    assert bfloat16.gain() > 0
-    monkeypatch.setattr(bfloat16, "get_host_cpu_features", lambda: "+avx512f,+amx-bf16")
+    monkeypatch.setattr(bfloat16, "BY_MKL", True)
     monkeypatch.setattr(bfloat16, "gain", lambda: gain)
     monkeypatch.setattr(bfloat16, "is_faster", bfloat16.is_faster.__wrapped__)
     given = {"dim": 200, "negatives": 128, "chunk_size": 128, "batch_size": 128} | given

@@ -10,11 +10,10 @@ import numpy as np
 from numba import float32
 
 from distkge.kernels.cpu import bfloat16, simd
-from distkge.kernels.cpu.bfloat16 import AS_IT_IS, TRANSPOSED
 from distkge.kernels.cpu.comparators import DOT, L1, L2, MODULI, compare, pull
-from distkge.kernels.cpu.elementwise import complex_product, load_parts, store_parts
+from distkge.kernels.cpu.elementwise import complex_product, dot, load_parts, store_parts
 from distkge.kernels.cpu.losses import differentiate, mask
-from distkge.kernels.cpu.simd import LANES, if_less, load_row, multiply_add, splat, store
+from distkge.kernels.cpu.simd import LANES, if_less, load_row, multiply_add, splat, store, strided
 from distkge.kernels.reference import TINY
 from distkge.models.losses import MASKED
 from distkge.support.jit import apart, called, caller, inline, pasted
@@ -95,17 +94,15 @@ def ask(model: tuple, sign: float, rows: tuple, pairs: np.ndarray) -> None:
 @called
 def _squares(rows: np.ndarray, out: np.ndarray) -> None:
     for i in range(len(rows)):
-        total = splat(0)
-        for x in range(0, rows.shape[1], LANES):
-            total = multiply_add(load_row(rows, i, x), load_row(rows, i, x), total)
-        out[0, i] = simd.total(total)
+        out[0, i] = dot(rows, i, rows, i)
 
 
-@inline
-def _narrowed(room: np.ndarray, m: int, n: int, width: int) -> tuple:
-    """Places for the queries, the negatives and the slopes, in bfloat16."""
-    rows = room[: (m + n) * width].reshape(m + n, width)
-    return rows[:m], rows[m:], room[rows.size :][: m * n].reshape(m, n)
+@pasted
+def _multiply(a: np.ndarray, b: np.ndarray, work: tuple, out: np.ndarray) -> None:
+    if len(work[3]):
+        bfloat16.multiply(strided(a), strided(b), work[3], strided(out))
+    else:
+        compare(a, b, DOT, work[0], out)
 
 
 @pasted
@@ -116,13 +113,13 @@ def score(model: tuple, q: np.ndarray, k: np.ndarray, work: tuple) -> None:
     """
     (ones, scores, inverses, room), n = work, len(k)
     comparator, margin = model[2], splat(model[3])
-    if len(room):
-        narrow_q, narrow_k, _ = _narrowed(room, len(q), n, q.shape[1])
-        bfloat16.narrow(q, narrow_q)
-        bfloat16.narrow(k, narrow_k)
-        bfloat16.multiply(narrow_q, AS_IT_IS, narrow_k, TRANSPOSED, scores)
+    if len(room) and comparator == L2:  # the norms must be those of what is multiplied
+        bfloat16.round_rows(q)
+        bfloat16.round_rows(k)
+    if comparator in (DOT, L2):
+        _multiply(q, k.T, work, scores[:, :n])
     else:
-        compare(q, k.T, DOT if comparator == L2 else comparator, ones, scores[:, :n])
+        compare(q, k.T, comparator, ones, scores[:, :n])
     if comparator == DOT:
         return
     of_queries, of_negatives = np.empty((1, len(q)), np.float32), np.empty((1, n), np.float32)
@@ -147,20 +144,16 @@ def score_back(
     model: tuple, q: np.ndarray, k: np.ndarray, work: tuple, by_q: np.ndarray, by_k: np.ndarray
 ) -> None:
     """The scores have become slopes: gradients by dot products, or by distances (L2: over them)."""
-    ones, slopes, _, room = work
+    _, slopes, _, room = work
     is_complex, comparator, weights = model[0], model[2], slopes[:, : len(k)]
     if comparator in (L1, MODULI):
         for x in range(0, q.shape[1] // (1 + is_complex), LANES):
             pull(q, k, slopes, x, is_complex, by_q, by_k)
         return
-    if len(room):
-        narrow_q, narrow_k, narrow_slopes = _narrowed(room, len(q), len(k), q.shape[1])
-        bfloat16.narrow(slopes, narrow_slopes)
-        bfloat16.multiply(narrow_slopes, AS_IT_IS, narrow_k, AS_IT_IS, by_q)
-        bfloat16.multiply(narrow_slopes, TRANSPOSED, narrow_q, AS_IT_IS, by_k)
-    else:
-        compare(weights, k, DOT, ones, by_q)
-        compare(weights.T, q, DOT, ones, by_k)
+    if len(room) and comparator == L2:
+        bfloat16.round_rows(slopes)
+    _multiply(weights, k, work, by_q)
+    _multiply(weights.T, q, work, by_k)
     if comparator == L2:  # each row is also pushed back along itself
         columns = np.zeros((1, len(k)), np.float32)
         for i in range(len(q)):
@@ -275,7 +268,7 @@ SETTINGS = "Tuple((Tuple((b1, i8, i8, f4)), Tuple((i8, f4, f4)), Tuple((b1, f4, 
 ARGUMENTS = (
     f"{SETTINGS}, f4, UniTuple(f4[:, ::1], 5), UniTuple(f4[:, ::1], 4),"
     " Tuple((i4[::1], i4[::1], f4[::1], i4[::1], f4[:, ::1], b1[:, ::1])),"
-    " Tuple((f4[:, ::1], f4[:, ::1], f4[:, ::1], u2[::1])), b1"
+    " Tuple((f4[:, ::1], f4[:, ::1], f4[:, ::1], f4[::1])), b1"
 )
 contrast_at = caller(f"f8({ARGUMENTS})")
 

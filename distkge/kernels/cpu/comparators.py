@@ -32,7 +32,7 @@ from distkge.support.jit import called, inline, kernel, pasted
 
 SPAN = 64 * ROWS  # the most rows of one task
 PLUS, MINUS = torch.tensor([1.0, -1.0], dtype=torch.float32, device="cpu")
-DOT, L1, L2, MODULI = range(4)
+DOT, L1, L2, MODULI, PAIRS = range(5)  # the last is DOT, for pairs of bfloat16
 CODES = dict(zip(Comparator, (DOT, L1, L2, MODULI), strict=True))
 
 
@@ -63,26 +63,30 @@ def _panel(matrix: np.ndarray, j: int) -> np.ndarray:
 
 
 @inline
-def _sum_terms(a: np.ndarray, i: int, panel: np.ndarray, comparator: int) -> Any:
-    total, depth = full(0), len(panel)
+def _add_terms(a: np.ndarray, i: int, panel: np.ndarray, x: int, comparator: int, to: Any) -> Any:
     if comparator == DOT:
-        for x in range(depth):
-            total = multiply_add(down(a, i, x), across(panel, x), total)
-    elif comparator == L1:
-        for x in range(depth):
-            total = total + simd.absolute(down(a, i, x) - across(panel, x))
-    elif comparator == L2:
-        for x in range(depth):
-            difference = down(a, i, x) - across(panel, x)
-            total = multiply_add(difference, difference, total)
-        total = simd.sqrt(total)
-    else:
-        half = depth // 2
-        for x in range(half):
-            re = down(a, i, x) - across(panel, x)
-            im = down(a, i, x + half) - across(panel, x + half)
-            total = total + simd.sqrt(multiply_add(re, re, im * im))
-    return total
+        return multiply_add(down(a, i, x), across(panel, x), to)
+    if comparator == PAIRS:
+        return simd.multiply_add_pairs(down(a, i, x), across(panel, x), to)
+    re = down(a, i, x) - across(panel, x)
+    if comparator == L1:
+        return to + simd.absolute(re)
+    if comparator == L2:
+        return multiply_add(re, re, to)
+    im = down(a, i, x + len(panel) // 2) - across(panel, x + len(panel) // 2)
+    return to + simd.sqrt(multiply_add(re, re, im * im))
+
+
+@called
+def _sweep(
+    a: np.ndarray, panel: np.ndarray, comparator: int, scales: np.ndarray, out: np.ndarray, j: int
+) -> None:
+    for i in range(0, len(out), ROWS):
+        total = full(0)
+        for x in range(len(panel) // (1 + (comparator == MODULI))):
+            total = _add_terms(a, i, panel, x, comparator, total)
+        total = simd.sqrt(total) if comparator == L2 else total
+        simd.store(out, i, j, total * down(scales, i, 0))
 
 
 @pasted
@@ -99,8 +103,17 @@ def _compare(
 ) -> None:
     for j in range(0, out.shape[1], LANES):
         panel = _panel(b, j)
-        for i in range(0, len(out), ROWS):
-            simd.store(out, i, j, _sum_terms(a, i, panel, comparator) * down(scales, i, 0))
+        # Each is compiled by itself. In one function for all, LLVM keeps some sums in memory.
+        if comparator == DOT:
+            _sweep(a, panel, DOT, scales, out, j)
+        elif comparator == PAIRS:
+            _sweep(a, panel, PAIRS, scales, out, j)
+        elif comparator == L1:
+            _sweep(a, panel, L1, scales, out, j)
+        elif comparator == L2:
+            _sweep(a, panel, L2, scales, out, j)
+        else:
+            _sweep(a, panel, MODULI, scales, out, j)
 
 
 @kernel("void(f4[:, :, :], f4[:, :, :], f4[:, :, :], i8, f4[:, :, :])", parallel=True)

@@ -48,6 +48,14 @@ def complex_product(a_re: Any, a_im: Any, b_re: Any, b_im: Any) -> tuple[Any, An
 
 
 @inline
+def dot(a: np.ndarray, i: int, b: np.ndarray, j: int) -> float:
+    total = splat(0)
+    for x in range(0, a.shape[1], LANES):
+        total = multiply_add(load_row(a, i, x), load_row(b, j, x), total)
+    return simd.total(total)
+
+
+@inline
 def magnitude(re: Any, im: Any) -> Any:
     return simd.sqrt(multiply_add(re, re, im * im))
 

@@ -105,7 +105,7 @@ def _chunk(settings: tuple, tables: tuple, inputs: tuple, work: tuple, outputs: 
 @kernel(
     f"void({SETTINGS}, Tuple((f4, i8, i8, i8, i8, i8)), f4[:, ::1], f4[:, ::1], f4[::1],"
     " UniTuple(i4[:, :, ::1], 6), f4[:, ::1], f4[:, :, ::1], b1[:, :, :, ::1],"
-    " UniTuple(f4[:, :, ::1], 3), u2[:, ::1], f4[:, ::1], f8[::1], UniTuple(f4[:, :, :, ::1], 2))",
+    " UniTuple(f4[:, :, ::1], 3), f4[:, ::1], f4[:, ::1], f8[::1], UniTuple(f4[:, :, :, ::1], 2))",
     parallel=True,
 )
 def fused_step(

@@ -2,9 +2,10 @@
 
 import numpy as np
 import torch
-from numba import carray, prange, uint32
+from numba import carray, prange
 from torch import Tensor
 
+from distkge.kernels.cpu.bfloat16 import narrow
 from distkge.kernels.cpu.rows import addressed, prefetch_row
 from distkge.kernels.cpu.simd import floats_at
 from distkge.kernels.cpu.threads import launch
@@ -14,14 +15,12 @@ from distkge.support.jit import kernel
 
 @kernel("void(f4[:, ::1], i2[::1], i4[::1], i8[::1], b1)", parallel=True)
 def _pack(
-    table: np.ndarray, halves: np.ndarray, rows: np.ndarray, starts: np.ndarray, narrow: bool
+    table: np.ndarray, halves: np.ndarray, rows: np.ndarray, starts: np.ndarray, is_narrow: bool
 ) -> None:
     for i in prange(len(rows)):
         prefetch_row(table, rows[min(np.intp(i) + 2, len(rows) - 1)])  # type: ignore[call-overload]
-        if narrow:
-            bits, out = table[rows[i]].view(np.uint32), halves[starts[i] :]
-            for x in range(len(bits)):  # to the nearest, and ties to even
-                out[x] = uint32(bits[x] + uint32(0x7FFF + (bits[x] >> 16 & 1))) >> 16
+        if is_narrow:
+            narrow(table[rows[i]], halves[starts[i] :])
         else:
             both, out = table[rows[i]].view(np.int16), halves[2 * starts[i] :]
             for x in range(len(both)):
@@ -29,9 +28,9 @@ def _pack(
 
 
 @kernel("void(i2[::1], f4[:, ::1], i8[::1], b1)", parallel=True)
-def _unpack(halves: np.ndarray, table: np.ndarray, starts: np.ndarray, narrow: bool) -> None:
+def _unpack(halves: np.ndarray, table: np.ndarray, starts: np.ndarray, is_narrow: bool) -> None:
     for i in prange(len(starts)):
-        if narrow:
+        if is_narrow:
             source, bits = halves[starts[i] :], table[i].view(np.int32)
             for x in range(len(bits)):
                 bits[x] = source[x] << 16

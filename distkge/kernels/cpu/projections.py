@@ -7,21 +7,13 @@ the row is what these functions take as its `shape`.
 import numpy as np
 from numba import float32
 
-from distkge.kernels.cpu import simd
 from distkge.kernels.cpu.comparators import DOT, compare
+from distkge.kernels.cpu.elementwise import dot
 from distkge.kernels.cpu.simd import LANES, load_row, multiply_add, splat, store
 from distkge.support.jit import called, inline
 
 HYPERPLANE, DYNAMIC, MATRIX = range(3)  # TransH, TransD and TransR
 LEAST_NORM = 1e-12  # as in torch's `normalize`
-
-
-@inline
-def _dot(a: np.ndarray, i: int, b: np.ndarray, j: int) -> float:
-    total = splat(0)
-    for x in range(0, a.shape[1], LANES):
-        total = multiply_add(load_row(a, i, x), load_row(b, j, x), total)
-    return simd.total(total)
 
 
 @inline
@@ -33,7 +25,7 @@ def _put(out: np.ndarray, base: np.ndarray, i: int, factor: float, of: np.ndarra
 
 @inline
 def _inverse_square(normal: np.ndarray) -> float:
-    return float32(1) / max(_dot(normal, 0, normal, 0), float32(LEAST_NORM**2))
+    return float32(1) / max(dot(normal, 0, normal, 0), float32(LEAST_NORM**2))
 
 
 @called
@@ -47,11 +39,11 @@ def project(kind: int, shape: np.ndarray, rows: np.ndarray, out: np.ndarray) -> 
     elif kind == HYPERPLANE:
         scale = -_inverse_square(shape)
         for i in range(len(rows)):
-            _put(out, rows, i, scale * _dot(rows, i, shape, 0), shape, 0)
+            _put(out, rows, i, scale * dot(rows, i, shape, 0), shape, 0)
     else:
         vectors, others = rows[:, :width], rows[:, width:]
         for i in range(len(rows)):
-            _put(out, vectors, i, _dot(vectors, i, others, i), shape, 0)
+            _put(out, vectors, i, dot(vectors, i, others, i), shape, 0)
 
 
 @called
@@ -77,7 +69,7 @@ def project_back(
     if kind == HYPERPLANE:
         scale, along = -_inverse_square(shape), float32(0)
         for i in range(len(rows)):
-            of_row, of_slope = scale * _dot(rows, i, shape, 0), scale * _dot(by_out, i, shape, 0)
+            of_row, of_slope = scale * dot(rows, i, shape, 0), scale * dot(by_out, i, shape, 0)
             _put(by_rows, by_out, i, of_slope, shape, 0)
             _put(sums, sums, 0, of_row, by_out, i)
             _put(sums, sums, 0, of_slope, rows, i)
@@ -86,7 +78,7 @@ def project_back(
     else:
         vectors, others, zeros = rows[:, :width], rows[:, width:], np.zeros((1, width), np.float32)
         for i in range(len(rows)):
-            of_slope = _dot(by_out, i, shape, 0)
+            of_slope = dot(by_out, i, shape, 0)
             _put(by_rows[:, :width], by_out, i, of_slope, others, i)
             _put(by_rows[:, width:], zeros, i, of_slope, vectors, i)
-            _put(sums, sums, 0, _dot(vectors, i, others, i), by_out, i)
+            _put(sums, sums, 0, dot(vectors, i, others, i), by_out, i)

@@ -14,12 +14,13 @@ from numba import types
 from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic, models, overload, register_model
 
-_features = config.CPU_FEATURES or codegen.get_host_cpu_features()
-HAS_MASKS = "+avx512f" in _features  # elsewhere, a masked load or store is slow
-ROWS, LANES = (8, 32) if HAS_MASKS else (6, 16)
+FEATURES = config.CPU_FEATURES or codegen.get_host_cpu_features()
+HAS_PAIRS = "+avx512f" in FEATURES and "+avx512bf16" in FEATURES
+ROWS, LANES = (8, 32) if "+avx512f" in FEATURES else (6, 16)
+AHEAD = 1024  # floats
 
 _INT = ir.IntType(64)
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+_VECTOR, _BITS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(32), LANES)
 
 
 class Registers(types.Type):
@@ -36,7 +37,7 @@ class _RegistersModel(models.PrimitiveModel):
 
 def _repeat(builder: Any, value: Any) -> Any:
     first = builder.insert_element(ir.VectorType(value.type, LANES)(None), value, _INT(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+    return builder.shuffle_vector(first, first, _BITS(None))
 
 
 def _call(builder: Any, name: str, result: Any, *arguments: Any, **flags: Any) -> Any:
@@ -47,6 +48,11 @@ def _call(builder: Any, name: str, result: Any, *arguments: Any, **flags: Any) -
 
 def _math(builder: Any, name: str, *vectors: Any, **flags: Any) -> Any:
     return _call(builder, f"{name}.v{LANES}f32", _VECTOR, *vectors, **flags)
+
+
+def _prefetch(builder: Any, address: Any) -> None:
+    at = builder.bitcast(address, cgutils.voidptr_t)
+    _call(builder, "prefetch.p0", ir.VoidType(), at, *map(ir.IntType(32), (0, 2, 1)))
 
 
 def _lanewise(emit: Callable) -> Callable:
@@ -82,8 +88,20 @@ def _sign(builder: Any, a: Any) -> Any:
 
 def _as_exponent(builder: Any, a: Any) -> Any:
     """The float whose exponent field is the lowest bits of this one."""
-    whole = ir.VectorType(ir.IntType(32), LANES)
-    return builder.bitcast(builder.shl(builder.bitcast(a, whole), whole([23] * LANES)), _VECTOR)
+    return _on_bits(builder, "shl", a, 23)
+
+
+def _on_bits(builder: Any, instruction: str, a: Any, b: Any) -> Any:
+    """An integer instruction on the bits of floats. `b` may be a number."""
+    b = _BITS([b] * LANES) if isinstance(b, int) else builder.bitcast(b, _BITS)
+    return builder.bitcast(getattr(builder, instruction)(builder.bitcast(a, _BITS), b), _VECTOR)
+
+
+def _to_bfloat16(builder: Any, a: Any) -> Any:
+    """The nearest float whose lower half is zero; of two, the even one."""
+    is_odd = _on_bits(builder, "and_", _on_bits(builder, "lshr", a, 16), 1)
+    raised = _on_bits(builder, "add", _on_bits(builder, "add", a, 0x7FFF), is_odd)
+    return _on_bits(builder, "and_", raised, -0x10000)
 
 
 def _rsqrt(builder: Any, a: Any) -> Any:
@@ -96,6 +114,7 @@ _binary(operator.sub, "fsub")
 _binary(operator.mul, "fmul")
 _binary(operator.truediv, "fdiv")
 sign, rsqrt, as_exponent = _unary(_sign), _unary(_rsqrt), _unary(_as_exponent)
+to_bfloat16 = _unary(_to_bfloat16)
 absolute = _unary(lambda builder, a: _math(builder, "fabs", a))
 sqrt = _unary(lambda builder, a: _math(builder, "sqrt", a))
 
@@ -103,6 +122,50 @@ sqrt = _unary(lambda builder, a: _math(builder, "sqrt", a))
 @intrinsic
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     return a(a, b, c), _lanewise(lambda builder, *abc: _math(builder, "fmuladd", *abc))
+
+
+@intrinsic
+def pair(_: Any, a: Any, b: Any) -> Any:
+    """Two values that are exact in bfloat16, in the bits of one float."""
+
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        return _on_bits(builder, "or_", a, _on_bits(builder, "lshr", b, 16))
+
+    return a(a, b), _lanewise(emit)
+
+
+class _BrainFloat(ir.Type):
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _BrainFloat)
+
+    def __hash__(self) -> int:
+        return hash(_BrainFloat)
+
+    def _to_string(self) -> str:
+        return "bfloat"
+
+
+@intrinsic
+def multiply_add_pairs(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """c plus the dot product of each `pair` of a with that of b."""
+
+    def emulate(builder: Any, a: Any, b: Any, c: Any) -> Any:
+        for half in ("shl", 16), ("and_", -0x10000):
+            c = _math(
+                builder, "fmuladd", *(_on_bits(builder, half[0], x, half[1]) for x in (a, b)), c
+            )
+        return c
+
+    def emit(builder: Any, *abc: Any) -> Any:
+        operand, halves = ir.VectorType(_BrainFloat(), 32), []
+        for start in 0, 16:
+            lanes = ir.VectorType(ir.IntType(32), 16)(list(range(start, start + 16)))
+            a, b, c = (builder.shuffle_vector(x, x, lanes) for x in abc)
+            a, b = builder.bitcast(a, operand), builder.bitcast(b, operand)
+            halves.append(_call(builder, "x86.avx512bf16.dpbf16ps.512", c.type, c, a, b))
+        return builder.shuffle_vector(*halves, _BITS(list(range(LANES))))
+
+    return a(a, b, c), _lanewise(emit if HAS_PAIRS else emulate)
 
 
 @intrinsic
@@ -167,41 +230,47 @@ class _Place:
         self.starts = [
             cgutils.get_item_pointer(context, builder, kind, array, [row, j]) for row in rows
         ]
-        lanes = ir.VectorType(_INT, LANES)(list(range(LANES)))
-        inside = builder.icmp_signed("<", lanes, _repeat(builder, builder.sub(width, j)))
-        self._rest = ir.IntType(32)(4), inside
-        self._is_whole = builder.icmp_signed(">=", builder.sub(width, j), _INT(LANES))
+        self._left = builder.sub(width, j)
+        # Masks are for a row's end alone: they are slow on AVX2, and on AMD's AVX-512.
+        self._is_whole = builder.icmp_signed(">=", self._left, _INT(LANES))
 
     def load(self) -> list[Any]:
         builder, name, pointers = self.builder, f"masked.load.v{LANES}f32.p0", self._pointers()
-        if HAS_MASKS:
-            return [
-                _call(builder, name, _VECTOR, at, *self._rest, _VECTOR(None)) for at in pointers
-            ]
         results = [cgutils.alloca_once(builder, _VECTOR) for _ in pointers]
         with builder.if_else(self._is_whole, likely=True) as (whole, cut_short):
             with whole:
+                self._look_ahead()
                 for at, result in zip(pointers, results, strict=True):
                     builder.store(builder.load(at, align=4), result)
             with cut_short:
+                rest = *self._mask(), _VECTOR(None)
                 for at, result in zip(pointers, results, strict=True):
-                    builder.store(
-                        _call(builder, name, _VECTOR, at, *self._rest, _VECTOR(None)), result
-                    )
+                    builder.store(_call(builder, name, _VECTOR, at, *rest), result)
         return [builder.load(result) for result in results]
 
     def store(self, vectors: list[Any]) -> None:
         builder, pairs = self.builder, list(zip(vectors, self._pointers(), strict=True))
-        is_plain = cgutils.false_bit if HAS_MASKS else self._is_whole
-        with builder.if_else(is_plain, likely=True) as (whole, cut_short):
+        with builder.if_else(self._is_whole, likely=True) as (whole, cut_short):
             with whole:
+                self._look_ahead()
                 for vector, at in pairs:
                     builder.store(vector, at, align=4)
             with cut_short:
+                name, rest = f"masked.store.v{LANES}f32.p0", self._mask()
                 for pair in pairs:
-                    _call(
-                        builder, f"masked.store.v{LANES}f32.p0", ir.VoidType(), *pair, *self._rest
-                    )
+                    _call(builder, name, ir.VoidType(), *pair, *rest)
+
+    def _look_ahead(self) -> None:
+        """Single rows come in order, from more matrices at once than a processor can follow."""
+        if len(self.starts) == 1:
+            for lane in range(0, LANES, 16):
+                _prefetch(self.builder, self.builder.gep(self.starts[0], [_INT(AHEAD + lane)]))
+
+    def _mask(self) -> tuple[Any, Any]:
+        """The alignment, and the lanes inside a row that is cut short."""
+        builder, count = self.builder, _call(self.builder, "smax.i64", _INT, self._left, _INT(0))
+        bits = builder.trunc(builder.sub(builder.shl(_INT(1), count), _INT(1)), ir.IntType(LANES))
+        return ir.IntType(32)(4), builder.bitcast(bits, ir.VectorType(ir.IntType(1), LANES))
 
     def _pointers(self) -> list[Any]:
         return [self.builder.bitcast(start, _VECTOR.as_pointer()) for start in self.starts]
@@ -278,7 +347,7 @@ def transpose(_: Any, matrix: Any, i: Any, j: Any, panel: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         rows, half = _Place(context, builder, matrix, arguments, LANES).load(), LANES // 2
         order = [lane // 2 + lane % 2 * LANES for lane in range(LANES)]
-        zips = [ir.VectorType(ir.IntType(32), LANES)([x + k for x in order]) for k in (0, half)]
+        zips = [_BITS([x + k for x in order]) for k in (0, half)]
         for _ in range(half.bit_length()):  # log2(LANES) perfect shuffles make a transposition
             pairs = zip(rows[:half], rows[half:], strict=True)
             rows = [builder.shuffle_vector(a, b, mask) for a, b in pairs for mask in zips]
@@ -292,10 +361,7 @@ def prefetch(_: Any, matrix: Any, i: Any, j: Any) -> Any:
     """Start to bring matrix[i, j] into the cache."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        at = builder.bitcast(
-            _Place(context, builder, matrix, arguments, 1).starts[0], cgutils.voidptr_t
-        )
-        _call(builder, "prefetch.p0", ir.VoidType(), at, *map(ir.IntType(32), (0, 2, 1)))
+        _prefetch(builder, _Place(context, builder, matrix, arguments, 1).starts[0])
 
     return types.none(matrix, types.intp, types.intp), generate
 

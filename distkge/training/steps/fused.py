@@ -5,6 +5,7 @@ Eager torch spends half of such a step on passes over memory. `AutogradStep` is 
 
 import math
 from functools import partial
+from itertools import permutations, starmap
 from typing import cast
 
 import numpy as np
@@ -37,7 +38,6 @@ from distkge.models.losses import COLDEST, MASKED
 from distkge.sampling.batches import Batch
 from distkge.sampling.shape import BatchShape
 from distkge.support.declare import flag
-from distkge.support.errors import UserError
 from distkge.tables.memory import zeros
 from distkge.training.steps.base import Footprint, Gradients, Step
 from distkge.training.task import Task
@@ -51,7 +51,7 @@ QUERIES: dict[type, int] = {
 }
 PROJECTIONS: dict[type, int] = {TransH: HYPERPLANE, TransD: DYNAMIC, TransR: MATRIX}
 QUERIES |= dict.fromkeys(PROJECTIONS, SUM)
-LEAST_NARROWED = 1 << 20  # multiplications in a chunk's product, that repay a call of the library
+LEAST_NARROWED = 1 << 20  # multiplications in a chunk's product, that repay rounding its operands
 LEAST_SLICE, SLICE_COST = 64, 32  # in edges. Each slice gathers and updates all the negatives.
 MOST_SCORES = 1 << 21  # of a chunk
 KEEPS = 1 << 14  # a row drops out by a random stretch of so many fixed factors
@@ -88,7 +88,7 @@ class FusedStep(Step):
         )
         make = partial(zeros, like=self.tables["entities"].values)
         self._tiled = make(threads, _tiled_floats(task))
-        self._narrowed = np.empty((threads, _narrowed_values(task)), np.uint16)
+        self._narrowed = make(threads, _narrowed_floats(task))
         self._uniform = make(chunks, 2, n)
         self._unknown = torch.empty(chunks, 2, 0, 0, dtype=torch.bool)
         columns = (n + 1 + -(n + 1) % LANES) | 16  # an odd number of cache lines spares its sets
@@ -152,24 +152,24 @@ class FusedStep(Step):
         (chunks, _, rows), m, dim = shape.entity_ids, shape.chunk_size, task.model.dim
         relations = shape.tiles * (1 + 3 * task.model.has_angles) * (_relation_width(task) + 8)
         gradients = 2 * chunks * (rows * (dim + 8) + relations)
-        scratch = rows * (5 * dim + 2 * m + 160) + _tiled_floats(task) + _narrowed_values(task)
+        scratch = rows * (5 * dim + 2 * m + 160) + _tiled_floats(task) + _narrowed_floats(task)
         return Footprint(task.shape.chunks, 0, 4 * (gradients + _threads(task) * scratch))
 
     @staticmethod
     def detail(task: Task) -> str:
-        return " in bfloat16" if _narrowed_values(task) else " in float32"
+        return " in bfloat16" if _narrowed_floats(task) else " in float32"
 
 
-def _narrowed_values(task: Task) -> int:
-    """Of one thread's operands in bfloat16; 0 where products are in float32."""
+def _narrowed_floats(task: Task) -> int:
+    """The room for one thread's operands in bfloat16; 0 where products are in float32."""
     model, shape, n = task.model, _shape(task), task.shape.negatives
-    if task.products == "bfloat16" and not bfloat16.IS_AVAILABLE:
-        raise UserError("--products bfloat16 needs a torch that is built with MKL")
     if task.products == "float32" or model.comparator not in (Comparator.DOT, Comparator.L2):
         return 0
     size = (shape.tile_size if model.transforms else shape.chunk_size) * n * model.dim
     is_worth = task.products == "bfloat16" or (size >= LEAST_NARROWED and bfloat16.is_faster())
-    return is_worth * ((shape.chunk_size + n) * model.dim + shape.chunk_size * n)
+    return is_worth * max(
+        starmap(bfloat16.room_for, permutations((shape.chunk_size, n, model.dim)))
+    )
 
 
 def _tiled_floats(task: Task) -> int:
