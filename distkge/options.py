@@ -119,7 +119,7 @@ class TrainOptions:
         least=0,
         most=1,
         word="SHARE",
-        rule="0.875, or 0.5 on a sparse graph; 0 for a distance model",
+        rule="0.625, or 0.5 on a sparse graph; 0 for a distance model",
     )
     anchor_negative: bool = option(
         AUTO, "count a query's given entity as one more negative", rule="with own negatives"

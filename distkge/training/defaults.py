@@ -104,8 +104,9 @@ def _batches(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> dic
         negatives != "all" and values["loss"] in WITH_OWN and values.get("optimizer") != "sgd"
     )
     has_own = is_sampled and kind.comparators[0] == Comparator.DOT  # distance models gain nothing
-    # On a sparse graph most entities are seldom an answer, and only a uniform draw finds them.
-    own = 0.875 if edges >= 5 * dataset.entities else 0.5
+    # Only the uniform draw finds entities that are seldom an answer, as most are on a sparse graph,
+    # or whose edges another worker trains.
+    own = 0.625 if edges >= 5 * dataset.entities else 0.5
     return {
         "chunk_size": batch if negatives == "all" else max(64, negatives),
         "own_negatives": own * has_own,

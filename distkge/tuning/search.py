@@ -165,9 +165,10 @@ def _explore(
 ) -> None:
     """Make this worker's trials: that of this number, and its share of the later ones."""
     usual = within(stage.space, stage.fixed)
-    firsts = [usual, *(usual | lead for lead in ([] if own else leads(stage.space, usual)))]
+    firsts = [usual, *([] if own else leads(stage.space, usual))]
     while number < count and time.monotonic() < deadline:
-        stage.run(deadline, firsts[number] if number < len(firsts) else None)
+        best = next((trial.params for trial in stage.best()), usual)
+        stage.run(deadline, best | firsts[number] if number < len(firsts) else None)
         number += workers
         if len(errors := [x.user_attrs.get("error") for x in stage.ended()]) > 4 and all(
             errors[-4:]

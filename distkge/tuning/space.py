@@ -55,10 +55,10 @@ def default_space(usual: TrainOptions, kind: type[Model], entities: int) -> Spac
 
 
 def leads(space: Space, usual: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """Single changes to the defaults that most often pay, and so are tried before any at random."""
-    found: list[dict[str, Any]]
-    found = [{x: usual[x] * k} for x in ("regularization", "lr") if x in space for k in (0.7, 1.4)]
-    return found + [{x: max(space[x])} for x in ("dim", "negatives") if x in space]
+    """Single changes that most often pay. Each is tried in turn on the best options so far."""
+    found: list[dict[str, Any]] = [{x: max(space[x])} for x in ("dim", "negatives") if x in space]
+    scaled = [x for x in ("regularization", "lr") if x in space]
+    return found + [{x: usual[x] * k} for x in scaled for k in (1.4, 0.7)]
 
 
 def read_space(source: str | os.PathLike[str] | Mapping[str, Any]) -> Space:

@@ -247,10 +247,10 @@ def _losses(comparator: int, loss: tuple, negatives: tuple, queries: tuple, work
     has_anchor = logs[0, n] > MASKED
     width = -(-(n + has_anchor) // LANES) * LANES
     for i in range(len(scores)):
-        row = scores[i].reshape(1, -1)[:, :width]
-        mask(row, ids, target_ids[i])
+        row, flat = scores[i : i + 1, :width], scores[i, :width]
+        mask(flat, ids, target_ids[i])
         for j in range(n if len(known) else 0):
-            row[0, j] = float32(MASKED) if known[i, j] else row[0, j]
+            flat[j] = float32(MASKED) if known[i, j] else flat[j]
         if has_anchor and anchor_ids[i] != target_ids[i]:
             row[0, n] = pairs[i, 1]
         value, by_positive, scale = differentiate(loss, row, logs, pairs[i, 0])

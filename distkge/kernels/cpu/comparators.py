@@ -31,6 +31,7 @@ from distkge.models.algebra import Comparator
 from distkge.support.jit import called, inline, kernel, pasted
 
 SPAN = 64 * ROWS  # the most rows of one task
+CACHED = 1 << 17  # floats of an operand that stay in a core's cache while the other passes by
 PLUS, MINUS = torch.tensor([1.0, -1.0], dtype=torch.float32, device="cpu")
 DOT, L1, L2, MODULI, PAIRS = range(5)  # the last is DOT, for pairs of bfloat16
 CODES = dict(zip(Comparator, (DOT, L1, L2, MODULI), strict=True))
@@ -82,6 +83,9 @@ def _sweep(
     a: np.ndarray, panel: np.ndarray, comparator: int, scales: np.ndarray, out: np.ndarray, j: int
 ) -> None:
     for i in range(0, len(out), ROWS):
+        for row in range(i, i + ROWS):
+            for lane in range(0, LANES, 16):
+                simd.prefetch(out, row, j + lane)
         total = full(0)
         for x in range(len(panel) // (1 + (comparator == MODULI))):
             total = _add_terms(a, i, panel, x, comparator, total)
@@ -99,6 +103,17 @@ def compare(
 
 @called
 def _compare(
+    a: np.ndarray, b: np.ndarray, comparator: int, scales: np.ndarray, out: np.ndarray
+) -> None:
+    spans = 1 + a.size // CACHED
+    size = -(-len(a) // (spans * ROWS)) * ROWS
+    for i in range(0, len(a), max(1, size)):
+        span = slice(i, i + size)
+        _compare_span(a[span], b, comparator, scales[min(i, len(scales) - 1) :], out[span])
+
+
+@inline
+def _compare_span(
     a: np.ndarray, b: np.ndarray, comparator: int, scales: np.ndarray, out: np.ndarray
 ) -> None:
     for j in range(0, out.shape[1], LANES):

@@ -8,7 +8,7 @@ import numpy as np
 from numba import float32, prange
 
 from distkge.kernels.cpu.chunk import SETTINGS, contrast_at
-from distkge.kernels.cpu.rows import prefetch_row
+from distkge.kernels.cpu.rows import SOON, prefetch_row
 from distkge.kernels.cpu.tiles import contrast_tiles_at
 from distkge.support.jit import called, kernel
 
@@ -16,7 +16,7 @@ from distkge.support.jit import called, kernel
 @called
 def _gather(table: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
     for i in range(len(rows)):
-        prefetch_row(table, rows[min(i + 2, len(rows) - 1)])
+        prefetch_row(table, rows[min(i + SOON, len(rows) - 1)])
         source, target = table[rows[i]], out[i]
         for x in range(len(target)):
             target[x] = source[x]

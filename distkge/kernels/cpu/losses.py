@@ -67,9 +67,8 @@ def exponentiate(row: np.ndarray, logs: np.ndarray) -> tuple[float, float]:
 
 
 @inline
-def mask(row: np.ndarray, ids: np.ndarray, target: int) -> None:
-    """Of the target, of padding, and of the row's rest."""
-    scores = row[0]
+def mask(scores: np.ndarray, ids: np.ndarray, target: int) -> None:
+    """Of the target, of padding, and of the scores' rest. Both arrays must be contiguous."""
     for j in range(len(ids)):
         scores[j] = float32(MASKED) if (ids[j] == target) | (ids[j] < 0) else scores[j]
     for j in range(len(ids), len(scores)):

@@ -6,7 +6,7 @@ from numba import carray, prange
 from torch import Tensor
 
 from distkge.kernels.cpu.bfloat16 import narrow
-from distkge.kernels.cpu.rows import addressed, prefetch_row
+from distkge.kernels.cpu.rows import SOON, addressed, prefetch_row
 from distkge.kernels.cpu.simd import floats_at
 from distkge.kernels.cpu.threads import launch
 from distkge.kernels.reference import SparseGradient
@@ -18,7 +18,7 @@ def _pack(
     table: np.ndarray, halves: np.ndarray, rows: np.ndarray, starts: np.ndarray, is_narrow: bool
 ) -> None:
     for i in prange(len(rows)):
-        prefetch_row(table, rows[min(np.intp(i) + 2, len(rows) - 1)])  # type: ignore[call-overload]
+        prefetch_row(table, rows[min(np.intp(i) + SOON, len(rows) - 1)])  # type: ignore[call-overload]
         if is_narrow:
             narrow(table[rows[i]], halves[starts[i] :])
         else:

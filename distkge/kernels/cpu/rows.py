@@ -15,7 +15,7 @@ from distkge.support.jit import inline, kernel
 
 CODES = {name: code for code, name in enumerate(OPTIMIZERS)}
 ADAGRAD, ROW_ADAGRAD, ADAM = CODES["adagrad"], CODES["row-adagrad"], CODES["adam"]
-PREFETCHED = 128  # floats
+PREFETCHED, SOON = 256, 6  # the floats of a row, and how many rows ahead
 MEAN_GAIN, SQUARE_GAIN = (1 - beta for beta in ADAM_BETAS)
 
 
@@ -79,9 +79,10 @@ def _update(
             firsts[distinct] = row
             distinct += later[i] < 0
     for task in prange(distinct):
-        own, soon = firsts[task], firsts[min(np.intp(task) + 2, distinct - 1)]  # type: ignore[call-overload]
+        own, soon = firsts[task], firsts[min(np.intp(task) + SOON, distinct - 1)]  # type: ignore[call-overload]
         prefetch_row(table, soon)
         prefetch_row(state, soon)
+        prefetch_row(carray(floats_at(addresses[marks[soon]]), (1, table.shape[1])), 0)
         total = carray(floats_at(addresses[marks[own]]), table.shape[1])
         repeat = later[marks[own]]
         while repeat >= 0:

@@ -30,7 +30,7 @@ def _exponentiate(
     for task in prange(groups * m):
         group, i = divmod(np.intp(task), m)
         row = scores[group, i : i + 1]
-        mask(row, candidate_ids[group], target_ids[group, i])
+        mask(scores[group, i], candidate_ids[group], target_ids[group, i])
         tops[group, i], totals[group, i] = exponentiate(row, log_weights[group : group + 1])
 
 
