@@ -10,11 +10,13 @@ import logging
 import os
 import tempfile
 import time
+from collections.abc import Iterator
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
 import attr
+import numpy as np
 import torch
 from splits import Graph, read_graph, workload_parser
 from torchbiggraph.config import ConfigSchema, parse_config
@@ -45,7 +47,11 @@ def store(graph: Graph, work: Path) -> None:
     entities = ENTITY_STORAGES.make_instance(str(work))
     entities.save_count("all", 0, graph.entities)
     RELATION_TYPE_STORAGES.make_instance(str(work)).save_count(graph.relations)
-    for split, triples in graph.splits.items():
+    # Its filter is built an edge at a time. Those that share a test query are enough for a score.
+    every, test = np.concatenate(list(graph.splits.values())), graph.splits["test"]
+    queries = [(x[:, [0, 2]] * graph.relations + x[:, 1:2]).T for x in (every, test)]
+    near = every[np.any([np.isin(*side) for side in zip(*queries, strict=True)], 0)]
+    for split, triples in (graph.splits | {"near": near}).items():
         heads, relations, tails = torch.from_numpy(triples).T.contiguous()
         edges = EdgeList(EntityList.from_tensor(heads), EntityList.from_tensor(tails), relations)
         storage = EDGE_STORAGES.make_instance(str(work / split))
@@ -59,6 +65,7 @@ def time_epochs(config: ConfigSchema) -> list[float]:
     logger.setLevel(logging.INFO)
     logger.addHandler(timer)
     train(config)
+    logger.removeHandler(timer)
     return timer.seconds
 
 
@@ -66,16 +73,19 @@ def mark_ready(work: Path) -> None:
     (work / f"ready-{os.getpid()}").write_text(str(time.time()))
 
 
-def time_ranking(config: ConfigSchema, work: Path, batch_size: int) -> dict[str, float]:
+def time_ranking(
+    config: ConfigSchema, work: Path, batch_size: int, *known: str
+) -> dict[str, float]:
     config = attr.evolve(
         config,
         edge_paths=[str(work / "test")],
         relations=[attr.evolve(relation, all_negs=True) for relation in config.relations],
         num_uniform_negs=0,
+        num_batch_negs=0,
         batch_size=batch_size,
     )
     started = time.time()
-    filters = [str(work / split) for split in ("train", "valid", "test")]
+    filters = [str(work / split) for split in known]
     evaluator = FilteredRankingEvaluator(config, filters)
     filtering = time.time() - started
     reports = do_eval_and_report_stats(
@@ -90,11 +100,22 @@ def time_ranking(config: ConfigSchema, work: Path, batch_size: int) -> dict[str,
     }
 
 
+def curve(config: ConfigSchema, work: Path, batch_size: int) -> Iterator[tuple[float, float]]:
+    """The seconds of training so far and the test MRR, after each epoch."""
+    seconds = 0.0
+    for epoch in range(1, config.num_epochs):
+        so_far = attr.evolve(config, num_epochs=epoch)  # it resumes from its checkpoint
+        seconds += sum(time_epochs(so_far))
+        yield seconds, time_ranking(so_far, work, batch_size, "near")["mrr"]
+
+
 def main() -> None:
     parser = workload_parser(__doc__, dim=200, batch_size=1000, negatives=100)
     parser.add_argument("--epochs", type=int, default=2, help="timed, after one that is not")
     parser.add_argument("--rank", action="store_true", help="then rank the test split")
     parser.add_argument("--rank-batch-size", type=int, default=250)
+    parser.add_argument("--curve", action="store_true", help="rank after each epoch instead")
+    parser.add_argument("--config", type=json.loads, default={}, help="further settings, in JSON")
     args = parser.parse_args()
     graph = read_graph(args.data)
     with tempfile.TemporaryDirectory() as folder:
@@ -122,8 +143,11 @@ def main() -> None:
                 "workers": args.threads,
                 "hogwild_delay": 0.0,
                 "eval_fraction": 0.0,
+                **args.config,
             }
         )
+        if args.curve:
+            return print(json.dumps(list(curve(config, work, args.rank_batch_size))))
         seconds = time_epochs(config)[1:]
         result = {
             "system": "PyTorch-BigGraph",
@@ -134,7 +158,7 @@ def main() -> None:
             "chunk_size": args.negatives,
         }
         if args.rank:
-            result |= time_ranking(config, work, args.rank_batch_size)
+            result |= time_ranking(config, work, args.rank_batch_size, *graph.splits)
     print(json.dumps(result))
 
 
