@@ -4,7 +4,7 @@ python -m benchmarks.workers GRAPH... [--epochs N] [--model NAME] [--negatives N
 
 Every job of a graph has the options that its run on one worker chose, and several workers exchange
 their rows a step late, as they would between nodes. FILE keeps the scores, so that
- the same command goes on, and the plot has all of them.
+the same command goes on, and the plot has all of them.
 """
 
 import argparse

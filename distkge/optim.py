@@ -23,7 +23,7 @@ class Optimizer(NamedTuple):
 
 
 OPTIMIZERS = {
-    "adagrad": Optimizer(1, 0, 0.3, 1, 16),
+    "adagrad": Optimizer(1, 0, 0.3, 4, 16),
     "row-adagrad": Optimizer(0, 1, 0.4, 2, 16, for_relations="adagrad"),
     "adam": Optimizer(2, 0, 0.005, 0.1, 256),
     "sgd": Optimizer(0, 0, 0, 0, 256),  # its rates follow from the graph's busiest rows

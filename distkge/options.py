@@ -119,10 +119,10 @@ class TrainOptions:
         least=0,
         most=1,
         word="SHARE",
-        rule="0.625, or 0.5 on a sparse graph; 0 for a distance model",
+        rule="0.625, or 0.5 on a sparse graph; 0 for a distance model on a small one",
     )
     anchor_negative: bool = option(
-        AUTO, "count a query's given entity as one more negative", rule="with own negatives"
+        AUTO, "count a query's given entity as one more negative", rule="with any sampled loss"
     )
     degree_negatives: float = option(
         0.0, "share of the draws that go by degree", least=0, most=1, word="SHARE"
@@ -147,7 +147,7 @@ class TrainOptions:
         AUTO,
         "the optimizer",
         choices=tuple(OPTIMIZERS),
-        rule="adagrad, or adam for a distance model",
+        rule="adagrad, or adam for a distance model's reconstruction loss",
     )
     lr: float = option(
         AUTO, "learning rate", above=0, word="RATE", rule="by the optimizer and the model"

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -57,17 +58,13 @@ class Batch:
         if slices == 1:
             return self
         old, new = self.shape, self.shape.sliced(slices)
-        seats = torch.arange(slices * new.chunk_size).view(slices, -1)
-        tiles = (seats // old.tile_size).clamp(max=old.tiles - 1)
-        edges = tiles * old.tile_size + seats % old.tile_size
-        negatives = torch.arange(old.negatives).expand(slices, -1)
-        entities = torch.cat([edges, old.chunk_size + negatives], 1)
+        edges, negatives, entities, tiles, is_real = _seating(old, slices)
 
         def cut(values: Tensor, places: Tensor) -> Tensor:
             return values[:, :, places].transpose(1, 2).flatten(0, 1).contiguous()
 
         def of_tiles(values: Tensor) -> Tensor:
-            return cut(values.view(old.relation_ids), tiles[:, :: old.tile_size]).flatten()
+            return cut(values.view(old.relation_ids), tiles).flatten()
 
         return Batch(
             new,
@@ -75,7 +72,7 @@ class Batch:
             cut(self.entity_rows, entities),
             of_tiles(self.relation_ids),
             of_tiles(self.relation_rows),
-            (self.weights[:, edges] * (edges == seats)).flatten(0, 1),
+            (self.weights[:, edges] * is_real).flatten(0, 1),
             None if self.known is None else cut(self.known, edges),
             None if self.log_weights is None else cut(self.log_weights, negatives),
         )
@@ -88,6 +85,17 @@ class Batch:
 
     def __getitem__(self, step: int) -> "Batch":
         return self.map(lambda values: values[step])
+
+
+@lru_cache(4)
+def _seating(shape: BatchShape, slices: int) -> tuple[Tensor, ...]:
+    """Each slice's edges, negatives, both, and tiles in a chunk; and which edges count."""
+    seats = torch.arange(slices * shape.sliced(slices).chunk_size).view(slices, -1)
+    tiles = (seats // shape.tile_size).clamp(max=shape.tiles - 1)
+    edges = tiles * shape.tile_size + seats % shape.tile_size
+    negatives = torch.arange(shape.negatives).expand(slices, -1)
+    entities = torch.cat([edges, shape.chunk_size + negatives], 1)
+    return edges, negatives, entities, tiles[:, :: shape.tile_size], edges == seats
 
 
 def lay_out(

@@ -18,9 +18,10 @@ from distkge.optim import OPTIMIZERS
 from distkge.options import TrainOptions
 from distkge.support.declare import build
 
-STEPS = 6000  # of a run with Adam or SGD, within the limits on epochs
 WORK = 2.9e12  # of a run of ComplEx or DistMult, in `edge_cost`: a few minutes on two cores
+STEPS = 6000  # of any other run, within the limits on epochs
 MOST_MASKED_EDGES = 5_000_000  # beyond this, a negative is seldom a known edge
+MANY_ENTITIES = 30_000  # among fewer, a distance model does better with uniform negatives alone
 WITH_OWN = ("softmax", "logistic", "self-adversarial", "margin")  # losses that weigh negatives
 VALIDATION_SHARE = 0.05  # of training's arithmetic
 
@@ -77,7 +78,7 @@ def _usual_size(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> 
 
 def _sizes(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> dict[str, Any]:
     dim, negatives = _usual_size(values, kind, dataset)
-    # Adagrad's accuracy outlasts a larger batch than Adam's or SGD's.
+    # These models keep their accuracy in larger batches, with Adagrad.
     is_adagrad = is_light(values, kind) and "adagrad" in values.get("optimizer", "adagrad")
     return {
         "dim": dim,
@@ -103,14 +104,15 @@ def _batches(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> dic
     is_sampled = (
         negatives != "all" and values["loss"] in WITH_OWN and values.get("optimizer") != "sgd"
     )
-    has_own = is_sampled and kind.comparators[0] == Comparator.DOT  # distance models gain nothing
+    is_dot = kind.comparators[0] == Comparator.DOT
+    has_own = is_sampled and (is_dot or dataset.entities > MANY_ENTITIES)
     # Only the uniform draw finds entities that are seldom an answer, as most are on a sparse graph,
     # or whose edges another worker trains.
     own = 0.625 if edges >= 5 * dataset.entities else 0.5
     return {
         "chunk_size": batch if negatives == "all" else max(64, negatives),
         "own_negatives": own * has_own,
-        "anchor_negative": has_own,
+        "anchor_negative": is_sampled,
         "tile_size": tile if kind.is_tiled() else 1,
         "epochs": max(1, epochs // 3) if "init_from" in values else epochs,
     }
@@ -150,7 +152,7 @@ def _distance(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> di
     spread = {"l1": 1.4 * width, "l2": (3 * width) ** 0.5}.get(comparator, 0.9 * width)
     reach = margin if margin > 0 and values["loss"] != "margin" else 9.0
     return {
-        "optimizer": "adam",
+        "optimizer": "adam" if values["loss"] == "reconstruction" else "adagrad",
         "distance": comparator,
         "margin": margin,
         "init_scale": rounded(reach / spread),
@@ -175,6 +177,8 @@ def _rates(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> dict[
             usual = 0.5
     else:  # the step goes with the size of the values
         usual, ratio = scale * OPTIMIZERS[optimizer].distance_lr, 1
+        if optimizer == "adagrad":  # rare entities need its high rate, and relations do not
+            ratio = 0.3
     lr = values.get("lr", rounded(usual * kind.lr_share))
     ratio *= 0.4 / scale if kind.has_angles else kind.relation_lr_share  # angles are near 1
     relation_lr = lr if ratio == 1 else rounded(lr * ratio)
