@@ -119,7 +119,7 @@ class TrainOptions:
         least=0,
         most=1,
         word="SHARE",
-        rule="0.625, or 0.5 on a sparse graph; 0 for a distance model on a small one",
+        rule="0.5 to 0.875; 0 for a distance model on a small graph",
     )
     anchor_negative: bool = option(
         AUTO, "count a query's given entity as one more negative", rule="with any sampled loss"

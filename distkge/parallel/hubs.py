@@ -12,6 +12,7 @@ from distkge.support.jit import kernel
 
 # While the table fits, the hubs are this share of the entities, and all with at least this degree.
 HUB_SHARE, HUB_DEGREE = 1 / 32, 128
+FEW_HUBS = 4096  # so many cost little memory or traffic, and a small graph needs a larger share
 TOP_DEGREE = 1 << 20  # higher ones count as equal
 NONE = np.empty(0, np.int32)
 
@@ -31,7 +32,9 @@ class Hubs:
         if layout.sample:
             return cls._resident(ranks, layout, worker)
         busy = sum(int(np.count_nonzero(degrees >= HUB_DEGREE)) for degrees in _degrees(dataset))
-        return cls(ranks, max(int(HUB_SHARE * layout.count), busy), NONE, NONE)
+        return cls(
+            ranks, max(int(HUB_SHARE * layout.count), busy, least_hubs(layout.count)), NONE, NONE
+        )
 
     @classmethod
     def _resident(cls, ranks: np.ndarray, layout: Partitioning, worker: int) -> "Hubs":
@@ -50,6 +53,10 @@ class Hubs:
 
 
 NO_HUBS = Hubs(NONE, 0, NONE, NONE)
+
+
+def least_hubs(entities: int) -> int:
+    return min(FEW_HUBS, entities // 3)
 
 
 def degree_ranks(dataset: Dataset) -> np.ndarray:

@@ -21,7 +21,7 @@ from distkge.support.declare import build
 WORK = 2.9e12  # of a run of ComplEx or DistMult, in `edge_cost`: a few minutes on two cores
 STEPS = 6000  # of any other run, within the limits on epochs
 MOST_MASKED_EDGES = 5_000_000  # beyond this, a negative is seldom a known edge
-MANY_ENTITIES = 30_000  # among fewer, a distance model does better with uniform negatives alone
+MANY_ENTITIES = 30_000  # among fewer, uniform negatives are hard enough to be worth more
 WITH_OWN = ("softmax", "logistic", "self-adversarial", "margin")  # losses that weigh negatives
 VALIDATION_SHARE = 0.05  # of training's arithmetic
 
@@ -104,11 +104,10 @@ def _batches(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> dic
     is_sampled = (
         negatives != "all" and values["loss"] in WITH_OWN and values.get("optimizer") != "sgd"
     )
-    is_dot = kind.comparators[0] == Comparator.DOT
-    has_own = is_sampled and (is_dot or dataset.entities > MANY_ENTITIES)
-    # Only the uniform draw finds entities that are seldom an answer, as most are on a sparse graph,
-    # or whose edges another worker trains.
-    own = 0.625 if edges >= 5 * dataset.entities else 0.5
+    has_many = dataset.entities > MANY_ENTITIES
+    has_own = is_sampled and (has_many or kind.comparators[0] == Comparator.DOT)
+    # On a sparse graph most entities are seldom an answer, and only a uniform draw finds them.
+    own = 0.5 if edges < 5 * dataset.entities else 0.875 if has_many else 0.625
     return {
         "chunk_size": batch if negatives == "all" else max(64, negatives),
         "own_negatives": own * has_own,

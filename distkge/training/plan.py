@@ -14,6 +14,7 @@ from distkge.optim import OPTIMIZERS
 from distkge.options import JobOptions, TrainOptions
 from distkge.parallel.budget import USABLE, budget, overhead, sharing, size, workspaces
 from distkge.parallel.group import Group
+from distkge.parallel.hubs import least_hubs
 from distkge.parallel.schedule import Partitioning
 from distkge.sampling.plan import SamplerPlan
 from distkge.support.console import say
@@ -154,9 +155,10 @@ def _layouts(task: Task, job: JobOptions) -> list[Partitioning]:
         )
 
     def parked(per_worker: int, staged: bool) -> Partitioning:
-        """The samples take the room of half a partition, and the hubs that of two at most."""
+        """Samples take the room of half a partition; hubs that of two, or a few thousand rows."""
         capacity = Partitioning(count, workers, per_worker).capacity
         hubs = min(2 * capacity, math.ceil(MOST_HUBS * count / workers))
+        hubs = max(hubs, least_hubs(count) // workers)
         return Partitioning(
             count, workers, per_worker, max(1, capacity // 2 // (per_worker - 2)), hubs, staged
         )
