@@ -147,7 +147,7 @@ class TrainOptions:
         AUTO,
         "the optimizer",
         choices=tuple(OPTIMIZERS),
-        rule="adagrad, or adam for a distance model's reconstruction loss",
+        rule="adagrad, or adam for a distance model's margin or reconstruction loss",
     )
     lr: float = option(
         AUTO, "learning rate", above=0, word="RATE", rule="by the optimizer and the model"

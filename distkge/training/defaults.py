@@ -151,7 +151,7 @@ def _distance(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> di
     spread = {"l1": 1.4 * width, "l2": (3 * width) ** 0.5}.get(comparator, 0.9 * width)
     reach = margin if margin > 0 and values["loss"] != "margin" else 9.0
     return {
-        "optimizer": "adam" if values["loss"] == "reconstruction" else "adagrad",
+        "optimizer": "adam" if values["loss"] in ("margin", "reconstruction") else "adagrad",
         "distance": comparator,
         "margin": margin,
         "init_scale": rounded(reach / spread),
