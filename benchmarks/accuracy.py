@@ -4,7 +4,7 @@ python -m benchmarks.accuracy [defaults] [models] [pairs] [plain] [products] [re
     [--data FOLDER]
 
 FOLDER holds a folder of splits for each graph. Without it, the graphs that have a name are
-downloaded, and the Countries recipes are left out.
+downloaded, and the Countries recipes are left out. An unmeasured recipe must be named in `--only`.
 """
 
 import argparse
@@ -42,7 +42,7 @@ def side_by_side(work: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[A
 
 
 def defaults(given: argparse.Namespace) -> None:
-    names = "fb15k-237", "wn18rr", "umls"
+    names = given.only or ("fb15k-237", "wn18rr", "umls")
     rows = ([name, *cells(train_and_test(graph(given.data, name), {}))] for name in names)
     table(["Graph", *SCORES], rows)
 
@@ -101,10 +101,12 @@ def products(given: argparse.Namespace) -> None:
 
 def named_recipes(given: argparse.Namespace) -> None:
     def row(name: str) -> list[Any]:
-        data = graph(given.data, name.partition("-")[2].removesuffix("-small"))
+        data = graph(
+            given.data, name.partition("-")[2].removesuffix("-small").removesuffix("-unmeasured")
+        )
         return [name, *cells(train_and_test(data, {"recipe": name}))]
 
-    names = [name for name in recipes() if given.wanted(name)]
+    names = given.only or [name for name in recipes() if not name.endswith("-unmeasured")]
     table(["Recipe", *SCORES], (row(name) for name in names if "countries" not in name))
     if given.data and any("countries" in name for name in names):
         rows = (countries(name, given.data) for name in names if "countries" in name)
@@ -133,7 +135,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--data", metavar="FOLDER")
-    parser.add_argument("--only", nargs="*", help="names of models or of recipes")
+    parser.add_argument("--only", nargs="*", help="names of graphs, models or recipes")
     arguments = parser.parse_args()
     arguments.wanted = lambda name: not arguments.only or name in arguments.only
     for name in arguments.parts:

@@ -72,3 +72,7 @@ def test_hubs_are_the_highest_degrees_that_every_worker_has_room_for(tmp_path):
             hubs.rows[ranks[hubs.own]].tolist()
             == list(range(layout.first_hub, layout.rows))[: len(hubs.own)]
         )
+
+
+def test_a_third_of_a_small_graph_are_hubs(tmp_path):
+    assert Hubs.of(generate(tmp_path, 3000, 2, 20_000), Partitioning(3000, 2, 2), 0).count == 1000

@@ -197,3 +197,11 @@ def test_a_large_graph_is_searched_on_its_core(tmp_path, monkeypatch):
     distkge.tune(random_graph(150, 4, 3000), tmp_path, trials=6, **QUICK)
     assert 400 <= sum(Dataset(tmp_path / "core").sizes.values()) < 450
     assert len(trials_of(tmp_path, "core")) == 4 and len(trials_of(tmp_path)) == 2
+
+
+def test_each_leading_change_builds_on_the_best_options_so_far(graph, tmp_path):
+    distkge.tune(graph, tmp_path, trials=5, epochs=2, threads=1, device="cpu")
+    trials = trials_of(tmp_path)
+    for at, name in enumerate(("dim", "negatives", "regularization", "regularization"), 1):
+        best = max(trials[:at], key=lambda trial: trial.value).params
+        assert [key for key, value in trials[at].params.items() if value != best[key]] == [name]
