@@ -20,8 +20,8 @@ from benchmarks.common import DISTKGE, IMAGES, axes, flags, run, run_json, table
 
 TRIPLES = 2500  # of the test split, which all systems rank
 OURS = {"epochs": 1}, {"epochs": 2}, {"epochs": 4}, {}
-# The best of the settings that were tried on the validation split of Human genes.
-BIGGRAPH = {"dim": 200, "negatives": 1000, "epochs": 5, "config": json.dumps({"lr": 0.1})}
+# On Human genes' validation split, a rate of 0.3 beat 0.1, 0.03, and 0.1 with batch negatives.
+BIGGRAPH = {"dim": 100, "negatives": 100, "epochs": 10, "config": json.dumps({"lr": 0.3})}
 Points = list[tuple[float, float]]
 
 

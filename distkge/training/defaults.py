@@ -107,7 +107,9 @@ def _batches(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> dic
     has_many = dataset.entities > MANY_ENTITIES
     has_own = is_sampled and (has_many or kind.comparators[0] == Comparator.DOT)
     # On a sparse graph most entities are seldom an answer, and only a uniform draw finds them.
-    own = 0.5 if edges < 5 * dataset.entities else 0.875 if has_many else 0.625
+    own = 0.5 if edges < 5 * dataset.entities else 0.875
+    if has_own and not has_many and negatives <= 512:  # or else an eighth of them is enough
+        own = min(own, 0.625)
     return {
         "chunk_size": batch if negatives == "all" else max(64, negatives),
         "own_negatives": own * has_own,

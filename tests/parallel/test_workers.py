@@ -111,16 +111,20 @@ def test_local_and_pooled_negatives_are_few(recorded):
     assert max(map(len, pools)) <= 7 < len(set().union(*pools))
 
 
-def test_an_edge_is_trained_by_the_owner_of_its_rarer_end(graph, recorded):
+def test_an_edge_is_trained_by_the_owner_of_its_rarer_end_unless_both_are_hubs(graph, recorded):
     degrees, layout = (
         np.bincount(Dataset(graph).triples("train")[:, ::2].ravel()),
         Partitioning(61, 3, 2),
     )
+    least_hub, at_home = np.sort(degrees)[-(61 // 3)], {True: [], False: []}
     for step in recorded["adagrad"]["steps"]:
         for rank, done in enumerate(step):
             for head, _, tail in (edge for edges, _ in done["chunks"] for edge in edges):
-                if degrees[head] != degrees[tail]:
-                    assert layout.partition_of(min(head, tail, key=degrees.__getitem__)) % 3 == rank
+                rarer = min(head, tail, key=degrees.__getitem__)
+                if degrees[head] != degrees[tail] and degrees[rarer] != least_hub:
+                    is_hub = bool(degrees[rarer] > least_hub)
+                    at_home[is_hub].append(layout.partition_of(rarer) % 3 == rank)
+    assert set(at_home[False]) == {True} and set(at_home[True]) == {True, False}
 
 
 def test_the_bytes_sent_are_the_distinct_rows_of_other_workers(recorded):
