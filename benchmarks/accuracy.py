@@ -42,7 +42,7 @@ def side_by_side(work: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[A
 
 
 def defaults(given: argparse.Namespace) -> None:
-    names = given.only or ("fb15k-237", "wn18rr", "umls")
+    names = filter(given.wanted, ["fb15k-237", "wn18rr", "umls", *["codex-s"] * bool(given.data)])
     rows = ([name, *cells(train_and_test(graph(given.data, name), {}))] for name in names)
     table(["Graph", *SCORES], rows)
 
@@ -106,7 +106,7 @@ def named_recipes(given: argparse.Namespace) -> None:
         )
         return [name, *cells(train_and_test(data, {"recipe": name}))]
 
-    names = given.only or [name for name in recipes() if not name.endswith("-unmeasured")]
+    names = [x for x in filter(given.wanted, recipes()) if given.only or "unmeasured" not in x]
     table(["Recipe", *SCORES], (row(name) for name in names if "countries" not in name))
     if given.data and any("countries" in name for name in names):
         rows = (countries(name, given.data) for name in names if "countries" in name)
