@@ -1,6 +1,7 @@
 """What the benchmark scripts share."""
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -29,6 +30,11 @@ def run(*command: Any, **settings: Any) -> tuple[str, float]:
     if done.returncode:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr}")
     return done.stdout, time.perf_counter() - started
+
+
+def in_tree(tree: Path) -> dict[str, Any]:
+    """The settings for `run` that make it import the distkge of another checkout."""
+    return {"cwd": tree, "env": {**os.environ, "PYTHONPATH": str(tree.resolve())}}
 
 
 def run_json(*command: Any, **settings: Any) -> Any:

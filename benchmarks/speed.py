@@ -20,7 +20,7 @@ import numpy as np
 
 import distkge
 from benchmarks import baseline
-from benchmarks.common import DISTKGE, IMAGES, axes, flags, run, run_json, spread, table
+from benchmarks.common import DISTKGE, IMAGES, axes, flags, in_tree, run, run_json, spread, table
 from distkge import api
 from distkge.catalog import MODELS
 from distkge.data.dataset import Dataset
@@ -171,11 +171,10 @@ def tiled(given: argparse.Namespace, freebase: Dataset, folder: Path) -> None:
     models = "rescal", "transh", "transr", "transd"
 
     def speeds(tree: Path) -> list[float]:
-        settings = {"cwd": tree, "env": {**os.environ, "PYTHONPATH": str(tree)}}
         with tempfile.TemporaryDirectory() as scratch:
-            return run_json(sys.executable, "-c", IN_A_TREE, scratch, *models, **settings)
+            return run_json(sys.executable, "-c", IN_A_TREE, scratch, *models, **in_tree(tree))
 
-    trees = Path(__file__).parents[1], given.earlier.resolve()
+    trees = Path(__file__).parents[1], given.earlier
     ours, theirs = turns(given.turns, *(partial(speeds, tree) for tree in trees))
     found = zip(models, np.median(ours, 0), (ours / theirs).T, strict=True)
     table(["Model", "Edges/s", "Ratio"], ([x, f"{y:,.0f}", spread(z, ".1f")] for x, y, z in found))

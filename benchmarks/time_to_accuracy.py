@@ -10,13 +10,12 @@ the whole command, with the import and the trial. The peer's are those of its ep
 import argparse
 import gzip
 import json
-import os
 import sys
 import tempfile
 from pathlib import Path
 
 import distkge
-from benchmarks.common import DISTKGE, IMAGES, axes, flags, run, run_json, table
+from benchmarks.common import DISTKGE, IMAGES, axes, flags, in_tree, run, run_json, table
 
 TRIPLES = 2500  # of the test split, which all systems rank
 OURS = {"epochs": 1}, {"epochs": 2}, {"epochs": 4}, {}
@@ -36,7 +35,7 @@ def thinned(graph: Path, folder: Path) -> Path:
 
 
 def point(graph: Path, tree: Path, options: dict[str, int]) -> tuple[float, float]:
-    settings = {"cwd": tree, "env": {**os.environ, "PYTHONPATH": str(tree)}}
+    settings = in_tree(tree)
     with tempfile.TemporaryDirectory() as out:
         run(*DISTKGE, "train", "demo", "--out", f"{out}/compiling", "--epochs", 1, **settings)
         command = "train", graph, "--out", f"{out}/run", "--eval-every", 0, *flags(options)
@@ -64,7 +63,7 @@ if __name__ == "__main__":
         data, script = thinned(given.graph, Path(scratch)), here / "peers/biggraph_complex.py"
         found = {
             "distkge": [point(data, here.parent, options) for options in OURS],
-            "distkge 0.1": [point(data, given.earlier.resolve(), {})],
+            "distkge 0.1": [point(data, given.earlier, {})],
             "PyTorch-BigGraph": run_json(given.peer, script, data, "--curve", *flags(BIGGRAPH)),
         }
     rows = ([name, f"{x:.0f}", f"{y:.3f}"] for name, points in found.items() for x, y in points)

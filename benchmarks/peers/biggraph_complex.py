@@ -42,16 +42,19 @@ class EpochTimer(logging.Handler):
             self.seconds.append(record.created - self.started)
 
 
-def store(graph: Graph, work: Path) -> None:
+def near_test(graph: Graph) -> np.ndarray:
+    """The edges that share a query with a test triple. Its filter is built an edge at a time."""
+    every, test = np.concatenate(list(graph.splits.values())), graph.splits["test"]
+    queries = [(x[:, [0, 2]] * graph.relations + x[:, 1:2]).T for x in (every, test)]
+    return every[np.any([np.isin(*side) for side in zip(*queries, strict=True)], 0)]
+
+
+def store(graph: Graph, splits: dict[str, np.ndarray], work: Path) -> None:
     """Write its input through its storage classes, since its TSV importer takes minutes."""
     entities = ENTITY_STORAGES.make_instance(str(work))
     entities.save_count("all", 0, graph.entities)
     RELATION_TYPE_STORAGES.make_instance(str(work)).save_count(graph.relations)
-    # Its filter is built an edge at a time. Those that share a test query are enough for a score.
-    every, test = np.concatenate(list(graph.splits.values())), graph.splits["test"]
-    queries = [(x[:, [0, 2]] * graph.relations + x[:, 1:2]).T for x in (every, test)]
-    near = every[np.any([np.isin(*side) for side in zip(*queries, strict=True)], 0)]
-    for split, triples in (graph.splits | {"near": near}).items():
+    for split, triples in splits.items():
         heads, relations, tails = torch.from_numpy(triples).T.contiguous()
         edges = EdgeList(EntityList.from_tensor(heads), EntityList.from_tensor(tails), relations)
         storage = EDGE_STORAGES.make_instance(str(work / split))
@@ -120,7 +123,7 @@ def main() -> None:
     graph = read_graph(args.data)
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)
-        store(graph, work)
+        store(graph, graph.splits | ({"near": near_test(graph)} if args.curve else {}), work)
         config = parse_config(
             {
                 "entity_path": folder,

@@ -93,7 +93,8 @@ def cases() -> Iterator[Case]:
     yield Case("times", "times", pair, normal(groups, m, width))
     yield Case("cubes", "cubes", (operands[0], True), by_query)
     scores = integers(0, 5, m, n).float()
-    yield Case("count_higher", "count_higher", (scores, scores[:, 0]))
+    rows = integers(0, m, 2 * m + 1).long()
+    yield Case("count_higher", "count_higher", (scores, rows, scores[rows, 0]))
     rows, starts = integers(0, m, 9), 1 + (width + 3) * torch.arange(9).flip(0)
     table, message = normal(m, width), normal(10 * (width + 3), seed=1)
     parts = [(integers(-1, m + 1, k * n, seed=k), normal(k * n, width, seed=k)) for k in (1, 2, 3)]

@@ -21,7 +21,7 @@ BEFORE_TEST = SPLITS[:2]
 NO_EDGES = np.empty((0, 3), np.int32)
 NOT_FINITE = "the model gives scores that are not finite; train at a lower --lr"
 
-# For queries (anchor, direction, target) and a range of ids: which candidates take no part.
+# For queries that start (anchor, direction), and a range of ids: which candidates take no part.
 CandidateMask = Callable[[np.ndarray, range], Tensor]
 
 
@@ -66,9 +66,9 @@ class Ranking:
     def ranks(self, scorer: Scorer, mask: CandidateMask | None = None) -> np.ndarray:
         """float64 [2, n]: the rank of each tail, then of each head. Ties take their mean rank."""
         count, held = len(self.queries), sum(map(len, scorer.entities.spans()))
-        counts = np.empty((count, 3), np.int64)
+        counts, order = np.empty((count, 3), np.int64), np.argsort(self.places, kind="stable")
         with progress("ranking", count * held, "scores") as advance:
-            for indexes in scorer.passes(self.queries[:, 1]):
+            for indexes in map(order.take, scorer.passes(self.queries[order, 1])):
                 counts[indexes] = self._count(scorer, indexes, mask, advance).cpu().numpy()
         above, equal, broken = counts.T
         if broken.any():
@@ -78,20 +78,27 @@ class Ranking:
     def _count(
         self, scorer: Scorer, indexes: np.ndarray, mask: CandidateMask | None, advance: Callable
     ) -> Tensor:
-        asked = self.queries[indexes]
+        """Repeats of a query lie together in `indexes`, and share one row of scores."""
+        asked, places = self.queries[indexes], self.places[indexes]
         queries = scorer.ask(asked[:, 0], asked[:, 1])
         targets = scorer.paired(queries, asked[:, 2])
         counts = torch.zeros(len(asked), 3, dtype=torch.int64, device=targets.device)
         counts[:, 2] = ~targets.isfinite()
+        is_first = np.diff(places, prepend=-1) != 0
+        bounds = np.append(np.flatnonzero(is_first), len(asked))
+        rows = torch.from_numpy(is_first.cumsum() - 1).to(targets.device)
+        vectors, asked, places = queries.vectors[bounds[:-1]], asked[is_first], places[is_first]
+        del queries
 
         def visit(part: slice, ids: range, scores: Tensor) -> None:
-            filter_known(scores, self.known, self.places[indexes[part]], ids)  # the target too
+            filter_known(scores, self.known, places[part], ids)  # the targets too
             if mask:
                 scores.masked_fill_(mask(asked[part], ids).to(scores.device), -torch.inf)
-            counts[part] += scorer.kernels.count_higher(scores, targets[part])
-            advance(scores.numel())
+            own = slice(bounds[part.start], bounds[part.stop])
+            counts[own] += scorer.kernels.count_higher(scores, rows[own] - part.start, targets[own])
+            advance((own.stop - own.start) * len(ids))
 
-        scorer.sweep(queries, visit)
+        scorer.sweep(scorer.grouped(vectors, asked[:, 1]), visit)
         return scorer.group.sum(counts)
 
 

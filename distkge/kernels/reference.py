@@ -86,10 +86,15 @@ def exact_scores(queries: Tensor, candidates: Tensor, comparator: Comparator) ->
     return torch.cat([-pairwise(part, right, comparator).to(queries.dtype) for part in parts], 1)
 
 
-def count_higher(scores: Tensor, targets: Tensor) -> Tensor:
-    """int64 [m, 3]: in each row of [m, n], the scores above its target, equal to it, and NaN."""
-    tests = scores > targets[:, None], scores == targets[:, None], scores.isnan()
-    return torch.stack([test.sum(-1) for test in tests], -1)
+def count_higher(scores: Tensor, rows: Tensor, targets: Tensor) -> Tensor:
+    """int64 [targets, 3]: in a target's row of [m, n], the scores above it, equal, and NaN."""
+
+    def count(own: Tensor, targets: Tensor) -> Tensor:
+        tests = own > targets[:, None], own == targets[:, None], own.isnan()
+        return torch.stack([test.sum(-1) for test in tests], -1)
+
+    parts = zip(rows.split(len(scores)), targets.split(len(scores)), strict=True)
+    return torch.cat([count(scores[at], some) for at, some in parts])
 
 
 def joined(parts: SparseGradient) -> tuple[Tensor, Tensor]:

@@ -76,7 +76,8 @@ def probe(device: torch.device, plain: bool) -> str | None:
     try:
         if (found := torch.cuda.get_device_capability(device)) < OLDEST_FOR_TRITON:
             raise RuntimeError("Triton does not support sm_{}{}".format(*found))
-        counts = kernels.for_device(device).count_higher(scores, scores[:, 1])
+        rows = torch.zeros(1, dtype=torch.int64, device=device)
+        counts = kernels.for_device(device).count_higher(scores, rows, scores[:, 1])
         if counts.tolist() != [[2, 1, 0]]:
             raise RuntimeError("a kernel gave a wrong result")
     except Exception as error:  # Triton's are as various

@@ -6,8 +6,10 @@ import inspect
 import json
 import os
 import threading
+import time
 import types
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +40,7 @@ called = functools.partial(inline, forceinline=False)
 class _Process:
     compiling = threading.Lock()
     is_forked = False
+    seconds = 0.0  # spent on compiling kernels, or loading them
 
 
 def _after_fork() -> None:
@@ -52,13 +55,26 @@ def is_forked() -> bool:
     return _Process.is_forked
 
 
+def clock() -> float:
+    """Seconds, but for those that went to compiling: a first run is timed like a later one."""
+    return time.perf_counter() - _Process.seconds
+
+
+@contextmanager
+def _compiling() -> Iterator[None]:
+    with _Process.compiling:
+        started = time.perf_counter()
+        yield
+        _Process.seconds += time.perf_counter() - started
+
+
 def kernel(signature: str, parallel: bool = False, **flags: Any) -> Callable[[Callable], Callable]:
     """Declare a function that runs without the GIL, for arguments of one signature."""
 
     def declare(function: Callable) -> Callable:
         @functools.cache
         def compiled(threaded: bool) -> Callable:
-            with _Process.compiling:
+            with _compiling():
                 return _compile(function, signature, parallel=threaded, **flags)
 
         return functools.wraps(function)(lambda *x: compiled(parallel and not is_forked())(*x))
@@ -75,7 +91,7 @@ def apart(signature: str) -> Callable[[Callable], Callable[[], int]]:
     def declare(function: Callable) -> Callable[[], int]:
         @functools.cache
         def compiled() -> Any:
-            with _Process.compiling:
+            with _compiling():
                 (result,) = _compile(function, signature, parallel=False).overloads.values()
             return result
 

@@ -1,11 +1,11 @@
 """The epochs of a run. Validation, checkpoints and logs are listeners."""
 
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
 from distkge.support import console
+from distkge.support.jit import clock
 from distkge.training.trainer import Trainer
 
 Metrics = dict[str, Any]  # of an epoch: a line of metrics.jsonl
@@ -25,20 +25,20 @@ def epochs(trainer: Trainer, listeners: Sequence[Listener] = ()) -> Iterator[Met
     """Collective: train from where the trainer's progress stands, and yield as each epoch ends."""
     progress = trainer.progress
     while not progress.is_over:
-        started = time.perf_counter() - progress.seconds
+        started = clock() - progress.seconds
         bar = console.progress(f"epoch {progress.epoch + 1}", trainer.task.edges, "edges")
         with closing(trainer.blocks()) as blocks, bar as advance:
             advance(progress.edges)
             for block in blocks:
                 progress.window, progress.step = block.position.index, block.steps.start
-                progress.seconds = time.perf_counter() - started
+                progress.seconds = clock() - started
                 for listener in listeners:
                     listener.before_block()
                 edges = trainer.train_block(block)
                 progress.edges += edges
                 advance(edges)
         loss = (progress.loss + trainer.take_loss()) / progress.edges
-        seconds, progress.epoch = time.perf_counter() - started, progress.epoch + 1
+        seconds, progress.epoch = clock() - started, progress.epoch + 1
         rate = progress.edges / seconds
         metrics = {
             "epoch": progress.epoch,

@@ -44,8 +44,9 @@ def test_the_last_row_of_a_block_above_2_31_scores(comparator):
     scores = gpu.exact_scores(queries, candidates, comparator)[0]
     last = gpu.exact_scores(queries[:, -1:], candidates, comparator)[0]
     assert torch.equal(scores[-1:], last)
-    counts = gpu.count_higher(scores, scores[:, 5])
-    assert torch.equal(counts[-1:], reference.count_higher(last, last[:, 5]))
+    rows = torch.arange(len(scores), device="cuda")
+    counts = gpu.count_higher(scores, rows, scores[:, 5])
+    assert torch.equal(counts[-1:], reference.count_higher(last, rows[:1], last[:, 5]))
 
 
 @pytest.mark.parametrize("width", [100, 2048, 262_144])

@@ -40,7 +40,7 @@ def test_every_kernel_compiles(capability):
             run("pairwise", *vectors(1, m, n, 100), comparator, upstream=normal(1, m, n))
         for comparator in Comparator:
             gpu.exact_scores(*vectors(1, 1, 1, 100), comparator)
-        gpu.count_higher(normal(1, 1), normal(1))
+        gpu.count_higher(normal(1, 1), torch.zeros(1, dtype=torch.int64), normal(1))
         fused = gpu.fuses_softmax(gpu.softmax.WIDEST, torch.device("cuda"))
         assert fused == (capability >= 80)
         for shape in [(1100, 1, 100), (70, 70, gpu.softmax.WIDEST)] * fused:

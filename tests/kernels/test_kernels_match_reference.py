@@ -174,7 +174,8 @@ def test_equal_vectors_are_at_exactly_zero_distance(run, comparator):
 @pytest.mark.parametrize(("m", "n"), [(1, 1), (7, 37), (2, 17_001), (0, 3), (3, 0)])
 def test_count_rivals(run, m, n):
     values = torch.tensor([-torch.inf, 0.0, -0.0, 1.0, -1.0, torch.inf, torch.nan])
-    arguments = "count_higher", values[integers(0, 7, m, n)], values[:m]
+    rows = torch.arange(m).flip(0).repeat_interleave(2)
+    arguments = "count_higher", values[integers(0, 7, m, n)], rows, values[:m].repeat(2)
     actual = run(*arguments, strided=m == 7).value
     torch.testing.assert_close(actual, call_reference(*arguments).value)
 

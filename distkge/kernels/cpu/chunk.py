@@ -11,7 +11,13 @@ from numba import float32
 
 from distkge.kernels.cpu import bfloat16, simd
 from distkge.kernels.cpu.comparators import DOT, L1, L2, MODULI, compare, pull
-from distkge.kernels.cpu.elementwise import complex_product, dot, load_parts, store_parts
+from distkge.kernels.cpu.elementwise import (
+    complex_product,
+    components,
+    dot,
+    load_parts,
+    store_parts,
+)
 from distkge.kernels.cpu.losses import differentiate, mask
 from distkge.kernels.cpu.simd import LANES, if_less, load_row, multiply_add, splat, store, strided
 from distkge.kernels.reference import TINY
@@ -75,20 +81,22 @@ def _penalty(is_cubed: bool, re: Any, im: Any, weight: Any) -> tuple[Any, Any]:
 def ask(model: tuple, sign: float, rows: tuple, pairs: np.ndarray) -> None:
     """Make the queries. `pairs` [m, 4] gets the target's and anchor's scores, and L2's 1 / d."""
     (a, r, t, q), (is_complex, _, comparator, margin) = rows, model
+    count = components(a, is_complex)
     for i in range(len(a)):
         target, itself = splat(0), splat(0)
-        for x in range(0, a.shape[1] // (1 + is_complex), LANES):
-            a_re, a_im = load_parts(a, i, x, is_complex)
-            re, im = load_parts(r, i, x, is_complex)
+        for x in range(0, count, LANES):
+            at = i, x, count, is_complex
+            a_re, a_im = load_parts(a, at)
+            re, im = load_parts(r, at)
             q_re, q_im = _query(model, a_re, a_im, re, im, sign)
-            store_parts(q, i, x, is_complex, q_re, q_im)
-            re, im = load_parts(t, i, x, is_complex)
+            store_parts(q, at, q_re, q_im)
+            re, im = load_parts(t, at)
             target = target + _term(comparator, q_re, q_im, re, im)
             itself = itself + _term(comparator, q_re, q_im, a_re, a_im)
-        for at, total in enumerate((simd.total(target), simd.total(itself))):
+        for which, total in enumerate((simd.total(target), simd.total(itself))):
             value = np.sqrt(total) if comparator == L2 else total
-            pairs[i, at] = value if comparator == DOT else margin - value
-            pairs[i, 2 + at] = 1 if comparator != L2 else 1 / value if value > 1e-15 else 0
+            pairs[i, which] = value if comparator == DOT else margin - value
+            pairs[i, 2 + which] = 1 if comparator != L2 else 1 / value if value > 1e-15 else 0
 
 
 @called
@@ -147,7 +155,7 @@ def score_back(
     _, slopes, _, room = work
     is_complex, comparator, weights = model[0], model[2], slopes[:, : len(k)]
     if comparator in (L1, MODULI):
-        for x in range(0, q.shape[1] // (1 + is_complex), LANES):
+        for x in range(0, components(q, is_complex), LANES):
             pull(q, k, slopes, x, is_complex, by_q, by_k)
         return
     if len(room) and comparator == L2:
@@ -173,14 +181,12 @@ def add_multiple(total: np.ndarray, row: np.ndarray, factor: float) -> None:
 
 
 @inline
-def _add_parts(
-    rows: np.ndarray, i: int, x: int, is_complex: bool, adds: bool, re: Any, im: Any
-) -> None:
+def _add_parts(rows: np.ndarray, at: tuple, adds: bool, re: Any, im: Any) -> None:
     """Store components, added to what is there already if `adds`."""
     if adds:
-        old_re, old_im = load_parts(rows, i, x, is_complex)
+        old_re, old_im = load_parts(rows, at)
         re, im = re + old_re, im + old_im
-    store_parts(rows, i, x, is_complex, re, im)
+    store_parts(rows, at, re, im)
 
 
 @called
@@ -199,23 +205,24 @@ def ask_back(
     relation's). Each edge has a weight too.
     """
     (a, r, t, q, by_q, by_a, by_t), (is_complex, query, comparator, _) = rows, model
-    is_cubed, penalty = regularizer[0], splat(0)
+    is_cubed, penalty, count = regularizer[0], splat(0), components(a, is_complex)
     for i in range(len(a)):
         # An anchor is the other side's target too.
         of_anchor = splat(float32(2) * regularizer[1] * weights[i])
         of_relation = splat(regularizer[2] * weights[i])
         by_target, by_itself = splat(pairs[i, 0]), splat(pairs[i, 1])
-        for x in range(0, a.shape[1] // (1 + is_complex), LANES):
-            g_re, g_im = load_parts(by_q, i, x, is_complex)
-            q_re, q_im = load_parts(q, i, x, is_complex)
-            re, im = load_parts(t, i, x, is_complex)
+        for x in range(0, count, LANES):
+            at = i, x, count, is_complex
+            g_re, g_im = load_parts(by_q, at)
+            q_re, q_im = load_parts(q, at)
+            re, im = load_parts(t, at)
             u_re, u_im, re, im = _slopes(comparator, q_re, q_im, re, im, by_target)
-            _add_parts(by_t, i, x, is_complex, adds, re, im)
+            _add_parts(by_t, at, adds, re, im)
             g_re, g_im = g_re + u_re, g_im + u_im
-            a_re, a_im = load_parts(a, i, x, is_complex)
+            a_re, a_im = load_parts(a, at)
             u_re, u_im, v_re, v_im = _slopes(comparator, q_re, q_im, a_re, a_im, by_itself)
             g_re, g_im = g_re + u_re, g_im + u_im
-            r_re, r_im = load_parts(r, i, x, is_complex)
+            r_re, r_im = load_parts(r, at)
             if query == GIVEN:
                 re, im, u_re, u_im = splat(0), splat(0), g_re, g_im
             elif query == SUM:
@@ -231,8 +238,8 @@ def ask_back(
                 other, slope = _penalty(is_cubed, r_re, r_im, of_relation)
                 u_re, u_im = multiply_add(slope, r_re, u_re), multiply_add(slope, r_im, u_im)
                 penalty = penalty + term + other
-            _add_parts(by_a, i, x, is_complex, adds, re, im)
-            store_parts(r, i, x, is_complex, u_re, u_im)
+            _add_parts(by_a, at, adds, re, im)
+            store_parts(r, at, u_re, u_im)
     return simd.total(penalty)
 
 

@@ -19,10 +19,11 @@ from distkge.kernels.cpu.simd import (
     down,
     full,
     line,
-    load_row,
+    load_some,
     multiply_add,
     set_line,
     splat,
+    store_some,
     strided,
 )
 from distkge.kernels.cpu.threads import launch
@@ -161,31 +162,32 @@ def pull(
     A pair's unit vector is made once, and serves both. `by_b` may be `b`.
     """
     width = a.shape[1] // (1 + is_complex)
+    left = width - x
     re, sums_re = _panel(b[:, :width], x), np.zeros((len(b), LANES), np.float32)
     im, sums_im = _panel(b[:, -width:], x), np.zeros((len(b), LANES), np.float32)
     for i in range(len(a)):
-        a_re, total_re = load_row(a[:, :width], i, x), splat(0)
+        a_re, total_re = load_some(a, i, x, left), splat(0)
         if is_complex:
-            a_im, total_im = load_row(a[:, width:], i, x), splat(0)
+            a_im, total_im = load_some(a, i, width + x, left), splat(0)
             for j in range(len(b)):
                 d_re, d_im = a_re - line(re, j), a_im - line(im, j)
                 square = multiply_add(d_re, d_re, multiply_add(d_im, d_im, splat(TINY)))
                 scale = splat(weights[i, j]) * simd.rsqrt(square)
-                d_re, d_im = scale * d_re, scale * d_im
-                total_re, total_im = total_re + d_re, total_im + d_im
-                set_line(sums_re, j, line(sums_re, j) - d_re)
-                set_line(sums_im, j, line(sums_im, j) - d_im)
-            simd.store(by_a[:, width:], i, x, total_im)
+                total_re = multiply_add(scale, d_re, total_re)
+                total_im = multiply_add(scale, d_im, total_im)
+                set_line(sums_re, j, multiply_add(scale, d_re, line(sums_re, j)))
+                set_line(sums_im, j, multiply_add(scale, d_im, line(sums_im, j)))
+            store_some(by_a, i, width + x, left, total_im)
         else:
             for j in range(len(b)):
                 unit = splat(weights[i, j]) * simd.sign(a_re - line(re, j))
                 total_re = total_re + unit
-                set_line(sums_re, j, line(sums_re, j) - unit)
-        simd.store(by_a[:, :width], i, x, total_re)
+                set_line(sums_re, j, line(sums_re, j) + unit)
+        store_some(by_a, i, x, left, total_re)
     for j in range(len(b)):
-        simd.store(by_b[:, :width], j, x, line(sums_re, j))
+        store_some(by_b, j, x, left, splat(0) - line(sums_re, j))
         if is_complex:
-            simd.store(by_b[:, width:], j, x, line(sums_im, j))
+            store_some(by_b, j, width + x, left, splat(0) - line(sums_im, j))
 
 
 @kernel(f"void({'f4[:, :, ::1], ' * 5}b1)", parallel=True)

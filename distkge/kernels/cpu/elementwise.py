@@ -22,24 +22,27 @@ def _rows(values: Tensor) -> Tensor:
 
 
 @inline
-def load_parts(rows: np.ndarray, i: int, x: int, is_complex: bool) -> tuple[Any, Any]:
-    """Some components of a row: their real parts, and their imaginary parts or else zeros."""
-    half = rows.shape[1] // 2
-    if is_complex:
-        re, im = load_row(rows[:, :half], i, x), load_row(rows[:, half:], i, x)
-    else:
-        re, im = load_row(rows, i, x), splat(0)
-    return re, im
+def components(rows: np.ndarray, is_complex: bool) -> int:
+    return rows.shape[1] // 2 if is_complex else rows.shape[1]
 
 
 @inline
-def store_parts(rows: np.ndarray, i: int, x: int, is_complex: bool, re: Any, im: Any) -> None:
-    half = rows.shape[1] // 2
+def load_parts(rows: np.ndarray, at: tuple) -> tuple[Any, Any]:
+    """Some components of a row: their real parts, and their imaginary parts or else zeros.
+
+    `at` is the row, the first component, the row's `components`, and whether they are complex.
+    """
+    i, x, count, is_complex = at
+    re = simd.load_some(rows, i, x, count - x)
+    return re, simd.load_some(rows, i, x + count, count - x) if is_complex else splat(0)
+
+
+@inline
+def store_parts(rows: np.ndarray, at: tuple, re: Any, im: Any) -> None:
+    i, x, count, is_complex = at
+    simd.store_some(rows, i, x, count - x, re)
     if is_complex:
-        store(rows[:, :half], i, x, re)
-        store(rows[:, half:], i, x, im)
-    else:
-        store(rows, i, x, re)
+        simd.store_some(rows, i, x + count, count - x, im)
 
 
 @inline
@@ -62,12 +65,14 @@ def magnitude(re: Any, im: Any) -> Any:
 
 @kernel("void(f4[:, ::1], f4[:, ::1], f4, f4[:, ::1])", parallel=True)
 def _multiply(a: np.ndarray, b: np.ndarray, sign: float, out: np.ndarray) -> None:
+    count = components(a, True)
     for i in prange(len(a)):
-        for x in range(0, a.shape[1] // 2, LANES):
-            a_re, a_im = load_parts(a, i, x, True)
-            b_re, b_im = load_parts(b, i, x, True)
+        for x in range(0, count, LANES):
+            at = np.intp(i), x, count, True
+            a_re, a_im = load_parts(a, at)
+            b_re, b_im = load_parts(b, at)
             re, im = complex_product(a_re, a_im, b_re, b_im * splat(sign))
-            store_parts(out, i, x, True, re, im)
+            store_parts(out, at, re, im)
 
 
 def _product(a: Tensor, b: Tensor, conjugate: bool) -> Tensor:
@@ -101,14 +106,16 @@ def _cube(
     rows: np.ndarray, is_complex: bool, backward: bool, totals: np.ndarray, slopes: np.ndarray
 ) -> None:
     """Each row's sum of |z|^3; or backward, its gradient 3 |z| z times `totals`."""
+    count = components(rows, is_complex)
     for i in prange(len(rows)):
         total = splat(0)
-        for x in range(0, rows.shape[1] // (1 + is_complex), LANES):
-            re, im = load_parts(rows, i, x, is_complex)
+        for x in range(0, count, LANES):
+            at = np.intp(i), x, count, is_complex
+            re, im = load_parts(rows, at)
             size = magnitude(re, im)
             if backward:
                 scale = splat(3 * totals[i, 0]) * size
-                store_parts(slopes, i, x, is_complex, scale * re, scale * im)
+                store_parts(slopes, at, scale * re, scale * im)
             else:
                 total = multiply_add(size * size, size, total)
         if not backward:
@@ -145,15 +152,17 @@ def paired(queries: Tensor, candidates: Tensor, comparator: Comparator) -> Tenso
 @kernel("void(f4[:, ::1], i8, f4[:, ::1])", parallel=True)
 def _measure(rows: np.ndarray, comparator: int, totals: np.ndarray) -> None:
     """Each row's norm (squared, for L2). L1 and MODULI leave the norm's gradient in the rows."""
+    count = components(rows, comparator == MODULI)
     for i in prange(len(rows)):
         total = splat(0)
-        for x in range(0, rows.shape[1] // (1 + (comparator == MODULI)), LANES):
+        for x in range(0, count, LANES):
             if comparator == MODULI:
-                re, im = load_parts(rows, i, x, True)
+                at = np.intp(i), x, count, True
+                re, im = load_parts(rows, at)
                 square = multiply_add(re, re, im * im)
                 inverse = simd.rsqrt(square + splat(TINY))
                 total = multiply_add(square, inverse, total)
-                store_parts(rows, i, x, True, re * inverse, im * inverse)
+                store_parts(rows, at, re * inverse, im * inverse)
             elif comparator == L1:
                 total = total + simd.absolute(load_row(rows, i, x))
                 store(rows, i, x, simd.sign(load_row(rows, i, x)))

@@ -12,10 +12,10 @@ from distkge.kernels.cpu.threads import launch
 from distkge.support.jit import kernel
 
 
-@kernel("void(f4[:, ::1], f4[::1], i8[:, ::1])", parallel=True)
-def _count(scores: np.ndarray, targets: np.ndarray, out: np.ndarray) -> None:
-    for i in prange(len(scores)):
-        row, target = scores[i], targets[i]
+@kernel("void(f4[:, ::1], i8[::1], f4[::1], i8[:, ::1])", parallel=True)
+def _count(scores: np.ndarray, rows: np.ndarray, targets: np.ndarray, out: np.ndarray) -> None:
+    for i in prange(len(rows)):
+        row, target = scores[rows[i]], targets[i]
         above = equal = broken = int32(0)
         for j in range(len(row)):
             above = int32(above + (row[j] > target))
@@ -24,9 +24,9 @@ def _count(scores: np.ndarray, targets: np.ndarray, out: np.ndarray) -> None:
         out[i, 0], out[i, 1], out[i, 2] = above, equal, broken
 
 
-def count_higher(scores: Tensor, targets: Tensor) -> Tensor:
-    out = torch.empty(len(scores), 3, dtype=torch.int64)
-    launch(_count, scores.contiguous(), targets.contiguous(), out)
+def count_higher(scores: Tensor, rows: Tensor, targets: Tensor) -> Tensor:
+    out = torch.empty(len(rows), 3, dtype=torch.int64)
+    launch(_count, scores.contiguous(), rows.contiguous(), targets.contiguous(), out)
     return out
 
 

@@ -15,8 +15,9 @@ from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic, models, overload, register_model
 
 FEATURES = config.CPU_FEATURES or codegen.get_host_cpu_features()
-HAS_PAIRS = "+avx512f" in FEATURES and "+avx512bf16" in FEATURES
-ROWS, LANES = (8, 32) if "+avx512f" in FEATURES else (6, 16)
+IS_WIDE = "+avx512f" in FEATURES
+HAS_PAIRS = IS_WIDE and "+avx512bf16" in FEATURES
+ROWS, LANES = (8, 32) if IS_WIDE else (6, 16)
 AHEAD = 1024  # floats
 
 _INT = ir.IntType(64)
@@ -215,10 +216,19 @@ def splat(_: Any, value: Any) -> Any:
 
 
 class _Place:
-    """The block of a matrix that starts at (i, j). Rows past the end stand for the last one."""
+    """The block of a matrix that starts at (i, j), and has the columns that are `left`.
+
+    In a block of several rows, those past the end stand for the last one.
+    """
 
     def __init__(
-        self, context: Any, builder: Any, kind: Any, arguments: Any, count: int = ROWS
+        self,
+        context: Any,
+        builder: Any,
+        kind: Any,
+        arguments: Any,
+        count: int = ROWS,
+        left: Any = None,
     ) -> None:
         self.builder = builder
         matrix, i, j = arguments[:3]
@@ -226,11 +236,11 @@ class _Place:
         height, width = cgutils.unpack_tuple(builder, array.shape)
         last = builder.sub(height, _INT(1))
         rows = [builder.add(i, _INT(row)) for row in range(count)]
-        rows = [_call(builder, "smin.i64", _INT, row, last) for row in rows]
+        rows = [_call(builder, "smin.i64", _INT, row, last) if count > 1 else row for row in rows]
         self.starts = [
             cgutils.get_item_pointer(context, builder, kind, array, [row, j]) for row in rows
         ]
-        self._left = builder.sub(width, j)
+        self._left = left or builder.sub(width, j)
         # Masks are for a row's end alone: they are slow on AVX2, and on AMD's AVX-512.
         self._is_whole = builder.icmp_signed(">=", self._left, _INT(LANES))
 
@@ -269,8 +279,14 @@ class _Place:
     def _mask(self) -> tuple[Any, Any]:
         """The alignment, and the lanes inside a row that is cut short."""
         builder, count = self.builder, _call(self.builder, "smax.i64", _INT, self._left, _INT(0))
-        bits = builder.trunc(builder.sub(builder.shl(_INT(1), count), _INT(1)), ir.IntType(LANES))
-        return ir.IntType(32)(4), builder.bitcast(bits, ir.VectorType(ir.IntType(1), LANES))
+        if IS_WIDE:
+            bits = builder.sub(builder.shl(_INT(1), count), _INT(1))
+            lanes = ir.VectorType(ir.IntType(1), LANES)
+            inside = builder.bitcast(builder.trunc(bits, ir.IntType(LANES)), lanes)
+        else:  # with no mask registers, bits would be moved into the lanes one by one
+            counts = _repeat(builder, builder.trunc(count, _BITS.element))
+            inside = builder.icmp_signed("<", _BITS(list(range(LANES))), counts)
+        return ir.IntType(32)(4), inside
 
     def _pointers(self) -> list[Any]:
         return [self.builder.bitcast(start, _VECTOR.as_pointer()) for start in self.starts]
@@ -338,6 +354,26 @@ def store(_: Any, matrix: Any, i: Any, j: Any, block: Any) -> Any:
         _Place(context, builder, matrix, arguments, block.rows).store(rows)
 
     return types.none(matrix, types.intp, types.intp, block), generate
+
+
+@intrinsic
+def load_some(_: Any, matrix: Any, i: Any, j: Any, count: Any) -> Any:
+    """As `load_row`, for a row that ends after `count` more columns. A slice would cost more."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        place = _Place(context, builder, matrix, arguments, 1, arguments[3])
+        return cgutils.pack_array(builder, place.load())
+
+    return Registers(1)(matrix, types.intp, types.intp, types.intp), generate
+
+
+@intrinsic
+def store_some(_: Any, matrix: Any, i: Any, j: Any, count: Any, row: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        place = _Place(context, builder, matrix, arguments, 1, arguments[3])
+        place.store([builder.extract_value(arguments[4], 0)])
+
+    return types.none(matrix, types.intp, types.intp, types.intp, row), generate
 
 
 @intrinsic

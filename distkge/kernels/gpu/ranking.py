@@ -60,14 +60,15 @@ def exact_scores(queries: Tensor, candidates: Tensor, comparator: Comparator) ->
 @triton.jit
 def _count(
     scores: tl.tensor,
+    rows: tl.tensor,
     targets: tl.tensor,
     counts: tl.tensor,
     n: tl.tensor,
     BLOCK: tl.constexpr,
     SPAN: tl.constexpr,
 ) -> None:
-    row, _, part = place(tl.cdiv(n, SPAN), 1)
-    target = tl.load(targets + row)
+    at, _, part = place(tl.cdiv(n, SPAN), 1)
+    row, target = tl.load(rows + at), tl.load(targets + at)
     length = tl.minimum(SPAN, n - part * SPAN).to(tl.int32)
     above = tl.zeros([BLOCK], tl.int32)
     equal = tl.zeros([BLOCK], tl.int32)
@@ -78,15 +79,14 @@ def _count(
         above += (score > target).to(tl.int32)
         equal += ((score == target) & (j < length)).to(tl.int32)
         invalid += (score != score).to(tl.int32)
-    tl.atomic_add(counts + 3 * row, tl.sum(above).to(tl.int64), sem="relaxed")
-    tl.atomic_add(counts + 3 * row + 1, tl.sum(equal).to(tl.int64), sem="relaxed")
-    tl.atomic_add(counts + 3 * row + 2, tl.sum(invalid).to(tl.int64), sem="relaxed")
+    tl.atomic_add(counts + 3 * at, tl.sum(above).to(tl.int64), sem="relaxed")
+    tl.atomic_add(counts + 3 * at + 1, tl.sum(equal).to(tl.int64), sem="relaxed")
+    tl.atomic_add(counts + 3 * at + 2, tl.sum(invalid).to(tl.int64), sem="relaxed")
 
 
-def count_higher(scores: Tensor, targets: Tensor) -> Tensor:
-    """int64 [m, 3]: in each row of [m, n], the scores above its target, equal to it, and NaN."""
-    m, n = scores.shape
+def count_higher(scores: Tensor, rows: Tensor, targets: Tensor) -> Tensor:
+    m, n = len(rows), scores.shape[1]
     counts = scores.new_zeros(m, 3, dtype=torch.int64)
-    tensors = scores.contiguous(), targets.contiguous(), counts
+    tensors = scores.contiguous(), rows.contiguous(), targets.contiguous(), counts
     launch(_count, m * triton.cdiv(n, SPAN), *tensors, n, BLOCK, SPAN)
     return counts
