@@ -95,7 +95,8 @@ def products(given: argparse.Namespace) -> None:
         found = list(side_by_side(partial(mrr, graph(given.data, name)), runs))
         return [f"{name}, {model}", spread(found[:3], ".4f"), spread(found[3:], ".4f")]
 
-    graphs = ("fb15k-237", 8), ("human-genes", 2)
+    graphs = [("fb15k-237", 8), *[("human-genes", 2)] * bool(given.data)]
+    graphs = [one for one in graphs if given.wanted(one[0])]
     table(["Test MRR", *TYPES], (row(*one, model) for one in graphs for model in models))
 
 
@@ -119,7 +120,7 @@ def countries(recipe: str, folder: str) -> list[str]:
     regions = (data / "regions.list").read_text().split()
     for seed in range(3):
         with tempfile.TemporaryDirectory() as out:
-            run = distkge.train(data, out, recipe=recipe, seed=seed)
+            run = distkge.train(data, out, recipe=recipe, seed=seed, quiet=True)
             names, test = Names(run.dataset), run.dataset.triples("test")
             true = set(zip(names.entities(test[:, 0]), names.entities(test[:, 2]), strict=True))
             asked = [(one, region) for one in sorted(dict(true)) for region in regions]

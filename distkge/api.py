@@ -168,6 +168,8 @@ def bench(
     With a `link` among the values, it also predicts an epoch on each number of `nodes`.
     """
     given, job, importing = _sorted(values)
+    if "init_from" in given:
+        raise UserError("bench times new tables; leave out --init-from")
     if _needs_launch(job):
         call = {"data": data, "folder": folder, "values": values, "nodes": nodes}
         return launch(f"{__name__}:bench", call, job.workers or 1)
@@ -216,11 +218,13 @@ def _relay(out: PathLike, callbacks: Sequence[Callback]) -> Callable[..., None]:
     from distkge.store.run import read_metrics, saved_epochs
 
     done, looked = saved_epochs(out) if callbacks else 0, time.monotonic()
+    unsaved = read_metrics(out)[done:] if callbacks else []  # a killed job's, to be trained again
 
     def relay(is_last: bool = False) -> None:
         nonlocal done, looked
         if callbacks and (is_last or time.monotonic() > looked + 1):
-            for line, callback in product(lines := read_metrics(out)[done:], callbacks):
+            lines = [line for line in read_metrics(out)[done:] if line not in unsaved]
+            for line, callback in product(lines, callbacks):
                 callback(line)
             done, looked = done + len(lines), time.monotonic()
 

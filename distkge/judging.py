@@ -1,21 +1,25 @@
 """The methods of a run that measure it against held-out triples."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from distkge.data.answers import both_ways
 from distkge.importing.options import ImportOptions
 from distkge.inference import evaluation, held_out, prediction, protocols
 from distkge.inference.classification import Calibration, Judged, classify
 from distkge.inference.loaded import Loaded
-from distkge.inference.ranking import scores_of, triples_to_rank
+from distkge.inference.names import Names
+from distkge.inference.ranking import as_records, scores_of, triples_to_rank
 from distkge.inference.triples import read_triples, triple_ids
 from distkge.opened import Opened
+from distkge.outputs.listing import write_table
 from distkge.support.console import say
 from distkge.support.errors import UserError
+from distkge.support.storage import PathLike
 
 MOST_CALIBRATED = 100_000  # validation triples
 
@@ -43,17 +47,35 @@ def to_rank(
 
 
 def ranking(
-    loaded: Loaded, triples: np.ndarray, split: str | None, at: Sequence[int], *settings: Any
+    opened: Opened,
+    loaded: Loaded,
+    triples: np.ndarray,
+    split: str | None,
+    at: Sequence[int],
+    by: Sequence[str],
+    typed: bool,
+    baseline: bool,
+    out: PathLike | None,
 ) -> dict[str, Any]:
-    found = evaluation.evaluate(loaded.graph, loaded.scorer, triples, *settings)
-    return found | (
-        protocols.recommendation(loaded.graph, loaded.scorer, triples, split, at) if at else {}
-    )
+    graph, scorer = loaded.graph, loaded.scorer
+    evaluation.check_breakdowns(by)
+    queries, ranks = evaluation.ranked(graph, scorer, triples, typed)
+    found = evaluation.evaluate(graph, queries, ranks, by, typed, baseline)
+    if out and scorer.group.rank == 0:
+        write_table(_rank_table(graph.names, triples, ranks), out)
+        say(f"wrote {len(triples):,} rows to {out}")
+    if at:
+        found |= protocols.recommendation(graph, scorer, triples, split, at, opened.stored.left_out)
+    return found
 
 
 def rank_table(loaded: Loaded, triples: np.ndarray, typed: bool) -> pa.Table:
-    names = loaded.graph.names
-    _, (tails, heads) = evaluation.ranked(loaded.graph, loaded.scorer, triples, typed)
+    _, ranks = evaluation.ranked(loaded.graph, loaded.scorer, triples, typed)
+    return _rank_table(loaded.graph.names, triples, ranks)
+
+
+def _rank_table(names: Names, triples: np.ndarray, ranks: np.ndarray) -> pa.Table:
+    tails, heads = ranks
     columns = {"head": names.entities(triples[:, 0])}
     columns |= {"relation": pa.array(names.relations).take(triples[:, 1])}
     return pa.table(
@@ -61,14 +83,20 @@ def rank_table(loaded: Loaded, triples: np.ndarray, typed: bool) -> pa.Table:
     )
 
 
-def among_candidates(loaded: Loaded, source: Any, split: str) -> dict[str, Any]:
-    sides = defaultdict(list)
-    for side, piece in held_out.given_candidates(loaded.graph, source, split):
-        sides[side].append(protocols.ranks_among(loaded.scorer, *piece))
+def among_candidates(opened: Opened, loaded: Loaded, source: Any, split: str) -> dict[str, Any]:
+    sides, left_out = defaultdict(list), Counter[int]()
+    trained = as_records(both_ways(opened.stored.left_out, loaded.graph.relations))
+    for side, (queries, lists) in held_out.given_candidates(loaded.graph, source, split):
+        is_new = ~np.isin(as_records(queries), trained)
+        left_out[side] += int((~is_new).sum())
+        sides[side].append(protocols.ranks_among(loaded.scorer, queries[is_new], lists[is_new]))
     ranks = [np.concatenate(pieces) for pieces in sides.values()]
     if not sum(map(len, ranks)):
-        raise UserError("every list of candidates is empty")
+        raise UserError(
+            "every list of candidates is empty" + ", or was trained on" * any(left_out.values())
+        )
     found = scores_of(np.stack(ranks) if len({*map(len, ranks)}) == 1 else np.concatenate(ranks))
+    found |= {"left_out": max(left_out.values())} if any(left_out.values()) else {}
     return found | {"candidates": "as given", "filter": "none"}
 
 

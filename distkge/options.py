@@ -28,14 +28,14 @@ class TrainOptions:
         "floats in an entity's row",
         least=1,
         most=16_384,
-        rule="200 to 1,000, by the graph's size",
+        rule="64 to 1,000, by the model and the graph",
     )
     reciprocal: bool = option(AUTO, "give each relation's reverse parameters of its own", rule="on")
     init_scale: float = option(
         AUTO,
         "standard deviation of the initial values",
         above=0,
-        rule="0.001, or by the margin for a distance model",
+        rule="0.001; more with matrices, SGD or a distance model",
     )
 
     loss: str = option(
@@ -47,7 +47,7 @@ class TrainOptions:
     margin: float = option(
         AUTO,
         "added to a distance model's scores; the margin loss's gap",
-        rule="9 for a distance model",
+        rule="9 for a distance model; 1 to 3 with the margin or reconstruction loss",
     )
     temperature: float = option(1.0, "sharpness of the self-adversarial weights", least=0)
     negative_weight: float = option(
@@ -98,7 +98,7 @@ class TrainOptions:
         "edges that share their negatives",
         least=1,
         word="EDGES",
-        rule="as many as the negatives",
+        rule="as many as the negatives, and at least 64",
     )
     tile_size: int = option(
         AUTO,
@@ -122,7 +122,9 @@ class TrainOptions:
         rule="0.5 to 0.875; 0 for a distance model on a small graph",
     )
     anchor_negative: bool = option(
-        AUTO, "count a query's given entity as one more negative", rule="with any sampled loss"
+        AUTO,
+        "count a query's given entity as one more negative",
+        rule="with a built-in sampled loss, unless the optimizer is SGD",
     )
     degree_negatives: float = option(
         0.0, "share of the draws that go by degree", least=0, most=1, word="SHARE"
@@ -207,12 +209,12 @@ class JobOptions:
     )
     memory: str | None = option(
         None,
-        "memory of each worker on its device, such as 16GB (default: what is free)",
+        "memory of each worker on its device, such as 16GB (default: most of what is free)",
         word="SIZE",
     )
     partitions: int | None = option(
         None,
-        "entity partitions; beyond two a worker, the idle ones are parked",
+        "entity partitions, an even number for each worker; beyond two, the idle ones are parked",
         least=2,
         most=4096,
         rule="the fewest that fit",

@@ -14,7 +14,7 @@ from distkge.inference.loaded import Loaded
 from distkge.models import Model
 from distkge.opened import Opened
 from distkge.options import JobOptions, TrainOptions
-from distkge.outputs.listing import Listing
+from distkge.outputs.listing import Listing, check_suffix
 from distkge.parallel.group import Group
 from distkge.store.run import RunFolder
 from distkge.support.declare import build, flag, suggestion
@@ -111,6 +111,7 @@ class Run:
         baseline: bool = False,
         limit: int | None = None,
         at: int | Sequence[int] = (),
+        ranks: PathLike | None = None,
         candidates: Any = None,
         false_triples: Any = None,
         together: bool = False,
@@ -118,9 +119,10 @@ class Run:
     ) -> dict[str, Any]:
         """Filtered ranking of a split (test) or of new `triples`, `by` relation, side or kind.
 
-        `at` adds the recall and NDCG of lists of that length. Two other protocols stand alone:
-        ranking among given `candidates`, and telling the test split from `false_triples`. For
-        either, True takes those that came with the graph.
+        `at` adds the recall and NDCG of lists of that length, and `ranks` names a file for each
+        triple's ranks. Two other protocols stand alone: ranking among given `candidates`, and
+        telling the test split from `false_triples`. For either, True takes those that came with
+        the graph.
         """
         from distkge import judging
 
@@ -128,7 +130,11 @@ class Run:
         options = self._to_rank(split, triples, limit, reading, false_triples not in (None, True))
         for count in at:
             _check_count("--at", count)
+        if ranks:
+            check_suffix(ranks)
         if candidates is not None or false_triples:
+            if ranks:
+                raise UserError("--ranks is for ranking against all entities")
             others = triples is not None or by or typed or baseline or limit or at
             if others or (false_triples and (split or candidates is not None)):
                 raise UserError(
@@ -139,7 +145,9 @@ class Run:
                     lambda x: judging.classification(opened, x, false_triples, options), together
                 )
             return opened.use(
-                lambda x: judging.among_candidates(x, candidates, split or "test"), together, True
+                lambda x: judging.among_candidates(opened, x, candidates, split or "test"),
+                together,
+                True,
             )
         ranked, notes = judging.to_rank(opened, split, triples, limit, options)
         if at and (together or limit):
@@ -153,8 +161,9 @@ class Run:
             _several(by),
             typed,
             baseline,
+            ranks,
         )
-        return opened.use(lambda loaded: judging.ranking(loaded, *asked), together) | notes
+        return opened.use(lambda loaded: judging.ranking(opened, loaded, *asked), together) | notes
 
     def ranks(
         self,
@@ -233,9 +242,12 @@ class Run:
         With `allow_unknown`, a query with an unknown name or of the wrong type gets no answers.
         """
         odds = self._odds(probability, base_rate, false_triples, _reading(reading, True))
-        asking = self._asking(top, include_known, candidates, any_type, odds)
-        triples = zip(*(x.to_pylist() for x in self._read_triples(queries, reading)), strict=True)
-        asked = list(triples), asking, allow_unknown
+        columns = (x.to_pylist() for x in self._read_triples(queries, reading))
+        triples = list(zip(*columns, strict=True))
+        directions = {(relation, head == answering.UNKNOWN) for head, relation, _ in triples}
+        if candidates is not None and len(directions) == 1:
+            candidates = self._opened.graph.qualified(_several(candidates), *directions.pop())
+        asked = triples, self._asking(top, include_known, candidates, any_type, odds), allow_unknown
         return self._opened.use(lambda loaded: answering.many(loaded, *asked))
 
     def score(self, triples: Any, **options: Any) -> np.ndarray:
@@ -294,7 +306,7 @@ class Run:
 
         Nothing is stored, and the model stays as it is now.
         """
-        columns, other = self._read_triples(triples, reading), copy.copy(self)
+        columns, other = self._read_triples(triples, reading, truth=True), copy.copy(self)
 
         def extend(loaded: Loaded) -> Loaded:
             return answering.extended(loaded, columns).kept(self._opened.job, loaded.held_bytes)
@@ -337,10 +349,12 @@ class Run:
             lambda x: look_up(getattr(x.scorer, table), ids, x.scorer.group).cpu().numpy()
         )
 
-    def _read_triples(self, triples: Any, reading: dict[str, Any]) -> list[pa.Array]:
+    def _read_triples(
+        self, triples: Any, reading: dict[str, Any], truth: bool | None = None
+    ) -> list[pa.Array]:
         from distkge.inference.triples import read_triples
 
-        return read_triples(triples, _reading(reading, True), self.dataset)
+        return read_triples(triples, _reading(reading, True), self.dataset, truth)
 
     def _to_rank(
         self,

@@ -4,9 +4,10 @@ import tempfile
 from typing import Any
 
 from distkge import api
-from distkge.cli.flags import add_json, command, lines, show
+from distkge.cli.flags import add_json, add_options, command, lines, show
 from distkge.cli.train import add_training, training_options
 from distkge.data.sizes import PRESETS, GraphSize
+from distkge.importing.options import ImportOptions
 from distkge.support.errors import UserError
 
 MOST_NODES = 1024
@@ -23,6 +24,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--nodes", type=int, nargs="+", metavar="N", help=nodes)
     add_json(parser)
     add_training(parser)
+    add_options(parser, "import options, for raw input", ImportOptions, without=["memory"])
 
 
 def bench(values: dict[str, Any]) -> None:

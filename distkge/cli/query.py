@@ -10,6 +10,7 @@ from distkge.options import SCORING, JobOptions
 from distkge.outputs.escaping import as_cell
 from distkge.parallel.launch import is_launched
 from distkge.support.console import say, speaks
+from distkge.support.declare import flag
 from distkge.support.errors import UserError
 
 if TYPE_CHECKING:
@@ -135,13 +136,13 @@ def _load(values: dict[str, Any]) -> tuple["Run", bool]:
     return run, values.pop("json")
 
 
-def _out(values: dict[str, Any], name: str = "out") -> str | None:
+def _out(values: dict[str, Any]) -> str | None:
     """It is checked before any work is done."""
     from distkge.outputs.listing import check_suffix
 
-    if name in values:
-        check_suffix(values[name])
-    return values.pop(name, None)
+    if "out" in values:
+        check_suffix(values["out"])
+    return values.pop("out", None)
 
 
 def _deliver(
@@ -176,13 +177,8 @@ def _answer(row: dict[str, Any]) -> str:
 
 def evaluate(values: dict[str, Any]) -> None:
     """Rank held-out triples against all entities, or measure a run by another protocol."""
-    out, (run, as_json) = _out(values, "ranks"), _load(values)
-    if out and values.keys() & {"candidates", "false_triples"}:
-        raise UserError("--ranks is for ranking against all entities")
+    run, as_json = _load(values)
     result = run.evaluate(**values, together=is_launched())
-    if out:
-        asked = {k: v for k, v in values.items() if k not in ("by", "baseline", "at")}
-        _deliver(run.ranks(**asked, together=is_launched()), out, False)
     text = [lines({k: v for k, v in result.items() if not k.startswith("by_")})]
     for title in (key for key in result if key.startswith("by_")):
         keys = ["mrr", "hits@1", "hits@3", "hits@10", *["baseline"] * values["baseline"]]
@@ -198,9 +194,9 @@ def predict(values: dict[str, Any]) -> None:
     """List the best tails, heads, pairs or relations, leaving out known triples."""
     if "queries" in values and values.keys() & {"head", "relation", "tail"}:
         raise UserError("give --relation with --head or --tail, or --queries alone")
-    out, (run, as_json) = _out(values), _load(values)
     if "candidates" in values:
         values["candidates"] = _read_names(values["candidates"], values.get("encoding"))
+    out, (run, as_json) = _out(values), _load(values)
     if "queries" in values:
         return _deliver(run.predict_many(**values), out, as_json)
     if values.pop("allow_unknown"):
@@ -221,9 +217,14 @@ def neighbors(values: dict[str, Any]) -> None:
     names, file = values.pop("name"), values.pop("names", None)
     if not names and not file:
         raise UserError("give one or more names, or --names FILE")
-    out, (run, as_json) = _out(values), _load(values)
     is_one = len(names) == 1 and not file
-    asked = names[0] if is_one else names + (_read_names(file, None) if file else [])
+    asked = (
+        names[0] if is_one else names + (_read_names(file, values.get("encoding")) if file else [])
+    )
+    out, (run, as_json) = _out(values), _load(values)
+    values.pop("encoding", None)
+    for name in values.keys() & READING:
+        raise UserError(f"{flag(name)} says how to read --new-edges, and none are given")
     _deliver(run.neighbors(asked, **values), out, as_json, is_short=is_one)
 
 

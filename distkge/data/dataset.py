@@ -1,5 +1,6 @@
 """A prepared dataset, opened for reading. docs/formats.md describes the files."""
 
+import errno
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from distkge.support.errors import UserError, summary
@@ -19,6 +21,8 @@ FALSE_TRIPLES = "false.parquet"
 TEXT = pa.large_string()  # of all names: `string` stops at 2 GiB
 QUALIFIER = "::"  # between type and name, where names are unique only within a type
 SPLITS = ("train", "valid", "test")
+NO_EDGES = np.empty((0, 3), np.int32)
+LASTING = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EACCES, errno.EPERM, errno.EINVAL)
 
 
 @dataclass(frozen=True)
@@ -75,7 +79,7 @@ class Dataset:
 
     def triples(self, split: str) -> np.ndarray:
         """A whole split in memory, as int32 [n, 3]."""
-        return np.concatenate([np.empty((0, 3), np.int32), *self.stream(split)])
+        return np.concatenate([NO_EDGES, *self.stream(split)])
 
     def entity_rows(self, ids: range, columns: list[str] | None = None) -> Iterator[pa.Table]:
         """The names (with types and degrees) of a range of entities, in pieces, in id order."""
@@ -163,11 +167,20 @@ class Dataset:
                 )
         except (OSError, pa.ArrowException) as error:
             cause = summary(error)
-            if isinstance(error, ConnectionError | TimeoutError):  # a restart may get past it
+            is_passing = getattr(error, "errno", None) not in (None, *LASTING)
+            if is_passing or isinstance(
+                error, ConnectionError | TimeoutError
+            ):  # a restart may help
                 raise OSError(f"cannot read {file}: {cause}") from error
             raise UserError(
                 f"{file} is missing or damaged ({cause}); prepare the dataset again"
             ) from error
+
+
+def qualified(types: Any, names: Any) -> Any:
+    """Arrow's TYPE::NAME, from columns of the two."""
+    parts = types.cast(TEXT), names.cast(TEXT), pa.scalar(QUALIFIER, TEXT)
+    return pc.binary_join_element_wise(*parts)
 
 
 def find_dataset(data: Any) -> Dataset | None:

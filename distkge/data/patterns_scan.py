@@ -10,11 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distkge.data.dataset import Dataset
+from distkge.data.dataset import NO_EDGES, Dataset
 from distkge.data.keys import KeySet, expand
 from distkge.support.console import progress
-
-_NO_EDGES = np.empty((0, 3), np.int32)
 
 
 @dataclass(frozen=True)
@@ -72,7 +70,7 @@ class Scanner:
             np.add.at(counts, triples[:, 1], 1)
         rates = self._allot(counts, np.ones(len(counts)), self.limit) / np.maximum(counts, 1)
         kept = [self._thin(triples, rates[triples[:, 1]]) for triples in self._stream(split)]
-        triples = np.concatenate([_NO_EDGES, *kept])
+        triples = np.concatenate([NO_EDGES, *kept])
         return Sample(triples, 1 / rates[triples[:, 1]])
 
     def links(self, pairs: np.ndarray) -> Links:
@@ -82,7 +80,7 @@ class Scanner:
             triples[wanted.find(pair_keys(triples[:, 0], triples[:, 2]))[0]]
             for triples in self._stream("train")
         ]
-        return Links(np.concatenate([_NO_EDGES, *found]))
+        return Links(np.concatenate([NO_EDGES, *found]))
 
     def paths(self, firsts: Sample) -> Iterator[Paths]:
         """Blocks of the paths that start with the given edges and do not end where they start."""
@@ -130,7 +128,7 @@ class Scanner:
             np.add.at(degrees, wanted.find(triples[:, 0])[1], 1)
         demand = np.bincount(wanted.find(heads)[1])
         rates = self._allot(degrees, demand, 2 * self.limit) / np.maximum(degrees, 1)
-        kept = [_NO_EDGES]
+        kept = [NO_EDGES]
         for triples in self._stream("train"):
             rows, slots = wanted.find(triples[:, 0])
             kept.append(self._thin(triples[rows], rates[slots]))

@@ -13,13 +13,10 @@ import pyarrow as pa
 
 from distkge.data.dataset import SPLITS, TEXT, Dataset, Edges
 from distkge.data.destination import make_once
-from distkge.data.sizes import PRESETS
 from distkge.data.writer import GROUP_EDGES, MAX_ENTITIES, MAX_RELATIONS, DatasetWriter, Grid
 from distkge.support.console import progress
 from distkge.support.errors import UserError
 from distkge.support.storage import Location, PathLike
-
-__all__ = ["PRESETS", "generate"]
 
 MAX_EDGES = 10**11
 _HEADS, _TAILS, _RELATIONS, _SIZES, _OFFSETS = range(5)  # the streams of random numbers

@@ -2,7 +2,7 @@
 
 writer = DatasetWriter(folder, entities=1000)
 grid = Grid.fitting(entities=1000, edges=50_000)
-writer.edges("train", (edges_of(*grid.ranges(cell)) for cell in range(grid.cells)))
+writer.edges("train", (edges_of(cell) for cell in range(grid.cells)))
 writer.entities([pa.table({"name": ..., "degree": ...})])
 dataset = writer.finish(pa.table({"name": ..., "edges": ...}), input="what it was made from")
 """
@@ -53,10 +53,6 @@ class Grid:
 
     def stripe(self, index: int) -> range:
         return range(self.entities * index // self.side, self.entities * (index + 1) // self.side)
-
-    def ranges(self, cell: int) -> tuple[range, range]:
-        """The head ids and the tail ids of a cell."""
-        return self.stripe(cell // self.side), self.stripe(cell % self.side)
 
     def cell_of(self, heads: np.ndarray, tails: np.ndarray) -> np.ndarray:
         return self.stripe_of(heads) * self.side + self.stripe_of(tails)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from distkge.support.errors import UserError
 
-NUMBER = re.compile(r"[-+]?\.?\d[\d.:eE+\-/TZ ]*")  # or a date, or a time
+FIGURES = re.compile(r"[-+]?\.?\d[\d.:eE+\-/TZ ]*")  # a number, a date or a time
 WEIGHT = re.compile(r"\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,4})?")
 # Words of a column's name that say nothing of the kind of entity in it.
 NO_KIND = """id idx index name label node entity vertex column col head tail subject object source
@@ -37,7 +37,7 @@ class Columns:
     def is_numeric(self, at: int) -> bool:
         """Nearly all of it: a header may be among the rows."""
         values = self.values(at)
-        return sum(bool(NUMBER.fullmatch(x)) for x in values) > 0.9 * len(values)
+        return sum(bool(FIGURES.fullmatch(x)) for x in values) > 0.9 * len(values)
 
     def is_integer(self, at: int) -> bool:
         return all(map(str.isdigit, self.values(at)))

@@ -4,11 +4,11 @@ import os
 import tarfile
 import tempfile
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from platformdirs import user_cache_dir
 
 from distkge.data.dataset import SPLITS
+from distkge.importing.options import without_secrets
 from distkge.importing.readers.files import File
 from distkge.support.console import progress, say
 from distkge.support.errors import UserError
@@ -29,9 +29,7 @@ BENCHMARKS = {
 
 def download(url: str, scratch: str) -> File:
     """Fetch a URL once: many servers cannot seek, and the input is read twice."""
-    address = urlsplit(url)
-    # Messages leave out the password and the query, which may hold a token.
-    name = f"{address.scheme}://{address.netloc.rpartition('@')[2]}{address.path}"
+    name = without_secrets(url)
     copy = Location.of(tempfile.mkdtemp(dir=scratch)) / "download"
     _fetch(url, name, copy, "check the address")
     return File(copy, name)

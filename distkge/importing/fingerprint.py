@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 
-from distkge.importing.options import ImportOptions
+from distkge.importing.options import FILES, ImportOptions
 from distkge.importing.readers.files import File
 from distkge.importing.readers.rows import Part
 from distkge.importing.sources import Parts
@@ -18,7 +18,7 @@ def fingerprint_of(
     parts: Parts, options: ImportOptions, stop: threading.Event | None = None
 ) -> str:
     # Defaults are left out, so that a new option does not make every input look changed.
-    chosen = {k: v for k, v in options.chosen().items() if k not in ("valid", "test", "labels")}
+    chosen = {k: v for k, v in options.chosen().items() if k not in FILES}
     with progress("Checking input", None, "B") as advance:
 
         def checksum(part: Part) -> str:

@@ -1,14 +1,17 @@
 """A table of entities, beside the edges: their readable labels, and their types if it has them."""
 
+import json
 import re
+import threading
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from distkge.data.dataset import TEXT
+from distkge.data.dataset import QUALIFIER, TEXT, qualified
 from distkge.data.hashing import NameIndex
 from distkge.importing.options import ImportOptions
 from distkge.importing.readers import columns
@@ -52,19 +55,47 @@ class Nodes:
         table = pa.concat_tables(
             (piece for file in files for piece in _read(file, options)), promote_options="default"
         )
-        self._index = NameIndex(table["name"].combine_chunks())
+        self._names = table["name"].combine_chunks()
+        self._index = NameIndex(self._names)
         self._columns = {x: table[x].combine_chunks() for x in table.column_names if x != "name"}
         self.has_labels, self.has_types = "label" in self._columns, "type" in self._columns
+        self._claims, self._lock = np.full(len(table), -1), threading.Lock()  # by a type, of a row
 
-    def labels(self, names: pa.Array) -> pa.Array:
-        """Null for a name that the table lacks."""
-        return self._look_up("label", names)
+    def labels(self, entities: pa.Table, types: Sequence[str]) -> pa.Array:
+        """Null for one that the table lacks. `types` are the graph's, if they can share names."""
+        names = entities["name"].combine_chunks()
+        rows = self._index.find(names)
+        if types:
+            kinds, known = entities["type"].cast(TEXT).combine_chunks(), pa.array(types, TEXT)
+            exact = self._index.find(full := qualified(kinds, names))
+            if self.has_types:
+                exact = np.where(exact < 0, self._typed_index.find(full), exact)
+                rows[pc.is_in(self._columns["type"], known).to_numpy(False)[rows]] = -1
+            is_bare = (exact < 0) & (rows >= 0)
+            self._claim(rows[is_bare], pc.index_in(kinds, known).to_numpy()[is_bare], types)
+            rows = np.where(is_bare, rows, exact)
+        return self._look_up("label", rows)
 
     def types(self, names: pa.Array) -> pa.Array:
-        return self._look_up("type", names).fill_null(UNLISTED)
+        return self._look_up("type", self._index.find(names)).fill_null(UNLISTED)
 
-    def _look_up(self, column: str, names: pa.Array) -> pa.Array:
-        rows = self._index.find(names)
+    @cached_property
+    def _typed_index(self) -> NameIndex:
+        return NameIndex(qualified(self._columns["type"].fill_null(""), self._names))
+
+    def _claim(self, rows: np.ndarray, codes: np.ndarray, types: Sequence[str]) -> None:
+        """A row with a bare name may label an entity of only one type."""
+        with self._lock:
+            self._claims[rows] = np.where(self._claims[rows] < 0, codes, self._claims[rows])
+        for at in np.flatnonzero(self._claims[rows] != codes)[:1]:
+            name = QUALIFIER + self._names[rows[at]].as_py()
+            one, other = sorted(types[code] + name for code in (codes[at], self._claims[rows[at]]))
+            raise UserError(
+                f"a row of the labels could be {one!r} or {other!r}; write its names so, or give"
+                " the table a column named type"
+            )
+
+    def _look_up(self, column: str, rows: np.ndarray) -> pa.Array:
         found = self._columns[column].take(pa.array(rows, mask=rows < 0))
         return pc.if_else(pc.equal(found, ""), None, found)
 
@@ -110,12 +141,30 @@ def _tables(file: File, options: ImportOptions) -> Iterator[pa.Table]:
             yield from map(pa.table, batches_of(file, options))
             return
         blocks, header = file.blocks(options.encoding), None
+        if file.format(options) == "jsonl":
+            yield from _objects(file.name, (line for block in blocks for line in block.lines()))
+            return
         if not (first := next(blocks, None)):
             return
-        dialect = dialect_of(first.lines()[:100], ImportOptions())
+        dialect = dialect_of(first.lines()[:100], ImportOptions(quotes=options.quotes))
         for fields in split(file.name, chain([first], blocks), dialect):
             rows = np.flatnonzero(fields.filled())
             if header is None and len(rows):
                 header, rows = fields.row(rows[0]), rows[1:]
             if header:
                 yield pa.table([fields.column(at, rows) for at in range(len(header))], names=header)
+
+
+def _objects(file: str, lines: Iterator[str]) -> Iterator[pa.Table]:
+    """JSON Lines, with a column for each key. A list stands for its first value."""
+    try:
+        rows = [{**json.loads(line)} for line in lines if line.strip()]
+    except (ValueError, TypeError, RecursionError) as error:
+        raise UserError(f"{file} needs a JSON object on each line ({error})") from error
+
+    def text(value: object) -> str:
+        first = next(iter(value), None) if isinstance(value, list) else value
+        return "" if first is None else str(first)
+
+    if keys := dict.fromkeys(chain.from_iterable(rows)):
+        yield pa.table({key: pa.array([text(x.get(key)) for x in rows], TEXT) for key in keys})

@@ -1,5 +1,6 @@
 """The options of an import. Nothing heavy is imported here: the command line reads them."""
 
+import re
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -7,7 +8,14 @@ from distkge.support.declare import option
 
 INPUT_FORMATS = ("text", "sif", "jsonl", "parquet", "arrow", "npy", "ntriples", "nquads", "turtle")
 IN_MEMORY = "<in memory>"
+FILES = ("valid", "test", "labels")  # the options that name input
 AUTO = ("auto", "yes", "no")
+
+
+def without_secrets(path: str) -> str:
+    """A URL less its user and password, and on the web less its query, which may hold a token."""
+    path = re.sub(r"^(\w+://)[^/]*@", r"\1", path)
+    return re.sub(r"(?s)^(https?://[^?#]*).*", r"\1", path)
 
 
 @dataclass(frozen=True)
@@ -91,6 +99,7 @@ class ImportOptions:
         """Those that affect the dataset, and are not at their defaults."""
         values = {one.name: getattr(self, one.name) for one in fields(self)}
         values |= dict.fromkeys(self.in_memory(), IN_MEMORY)
+        values |= {name: without_secrets(values[name]) for name in FILES if values[name]}
         changed = (one.name for one in fields(self) if values[one.name] != one.default)
         return {name: values[name] for name in changed if name != "memory"}
 

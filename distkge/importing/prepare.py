@@ -101,7 +101,7 @@ def _import(
         writer.table(f"candidates/{split}.parquet", _in_ids(candidates, output))
     if stream.false:
         writer.table(FALSE_TRIPLES, iter(map(pa.table, stream.false)))
-    writer.entities(output.entities(stream.nodes))
+    writer.entities(output.entities(stream.nodes, stream.is_qualified))
     dataset = writer.finish(
         output.relations(),
         input=fingerprint(),

@@ -21,17 +21,20 @@ def ranked(
     return ranking, ranking.ranks(scorer, graph.type_mask() if typed else None)
 
 
+def check_breakdowns(by: Sequence[str]) -> None:
+    for name in set(by) - set(BREAKDOWNS):
+        raise UserError(f"--by takes {', '.join(BREAKDOWNS)}; not {name!r}")
+
+
 def evaluate(
     graph: Graph,
-    scorer: Scorer,
-    triples: np.ndarray,
+    ranking: Ranking,
+    ranks: np.ndarray,
     by: Sequence[str] = (),
     typed: bool = False,
     baseline: bool = False,
 ) -> dict[str, Any]:
-    for name in set(by) - set(BREAKDOWNS):
-        raise UserError(f"--by takes {', '.join(BREAKDOWNS)}; not {name!r}")
-    dataset, (ranking, ranks), popular = graph.dataset, ranked(graph, scorer, triples, typed), None
+    dataset, triples, popular = graph.dataset, ranking.queries[: ranks.shape[1]], None
     popularity = Popularity(dataset) if baseline or "kind" in by else None
     if baseline and popularity:
         sizes = np.bincount(graph.type_codes, minlength=len(graph.types)) if typed else None

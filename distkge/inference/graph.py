@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from distkge.data.answers import Answers, both_ways
-from distkge.data.dataset import QUALIFIER, SPLITS, Dataset
+from distkge.data.dataset import NO_EDGES, QUALIFIER, SPLITS, Dataset
 from distkge.inference.names import Names
-from distkge.inference.ranking import NO_EDGES, CandidateMask, known_answers
+from distkge.inference.ranking import CandidateMask, known_answers
 from distkge.support.errors import UserError
 from distkge.tables.reader import overlap
 

@@ -8,13 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distkge.data.answers import both_ways
-from distkge.data.dataset import FALSE_TRIPLES, SPLITS, TEXT
+from distkge.data.dataset import FALSE_TRIPLES, NO_EDGES, SPLITS, TEXT
 from distkge.importing.options import ImportOptions
 from distkge.importing.readers.rows import TRIPLE
 from distkge.importing.sources import split_files
 from distkge.inference.graph import Graph
 from distkge.inference.protocols import Given
-from distkge.inference.ranking import NO_EDGES, as_records
+from distkge.inference.ranking import as_records
 from distkge.inference.triples import read_triples, triple_ids
 from distkge.support.console import say
 from distkge.support.errors import UserError

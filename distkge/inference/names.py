@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from distkge.data.dataset import QUALIFIER, TEXT, Dataset
+from distkge.data.dataset import QUALIFIER, TEXT, Dataset, qualified
 from distkge.support.declare import suggestion
 from distkge.support.errors import UserError
 
@@ -23,10 +23,7 @@ MOST_CLOSE = 20_000  # names that are compared with an unknown one
 
 def full_names(rows: pa.Table, dataset: Dataset) -> pa.ChunkedArray:
     """What identifies each entity: its name, or TYPE::NAME on a graph with type columns."""
-    if not dataset.manifest["qualified"]:
-        return rows["name"]
-    parts = rows["type"].cast(TEXT), rows["name"], pa.scalar(QUALIFIER, TEXT)
-    return pc.binary_join_element_wise(*parts)
+    return qualified(rows["type"], rows["name"]) if dataset.manifest["qualified"] else rows["name"]
 
 
 def text_array(names: Iterable[object]) -> pa.Array:
@@ -76,6 +73,9 @@ class Names:
         self._added: list[dict[str, Any]] = []
         self._ids: dict[str, int] = {}  # of the added; and once they are kept, of all
         self._kept: dict[str, list[Any]] | None = None
+        if labels and dataset.manifest["qualified"]:  # refuses a label that two types could have
+            for rows in dataset.entity_rows(range(dataset.entities), dataset.described_by):
+                self._described(rows)
 
     @property
     def is_described(self) -> bool:
@@ -144,10 +144,8 @@ class Names:
     def _described(self, rows: pa.Table) -> pa.Table:
         columns = {name: rows[name] for name in self._dataset.described_by}
         if self._labels and self._labels.has_labels:
-            bare, full = (
-                x.combine_chunks() for x in (rows["name"], full_names(rows, self._dataset))
-            )
-            columns["label"] = pc.coalesce(self._labels.labels(full), self._labels.labels(bare))
+            manifest = self._dataset.manifest
+            columns["label"] = self._labels.labels(rows, manifest["types"] * manifest["qualified"])
         return pa.table(columns | {"name": full_names(rows, self._dataset)})
 
     def _entity_ids(self, names: pa.Array) -> np.ndarray:

@@ -39,16 +39,23 @@ def ranks_among(scorer: Scorer, queries: np.ndarray, candidates: np.ndarray) -> 
 
 
 def recommendation(
-    graph: Graph, scorer: Scorer, triples: np.ndarray, split: str | None, cuts: Sequence[int]
+    graph: Graph,
+    scorer: Scorer,
+    triples: np.ndarray,
+    split: str | None,
+    cuts: Sequence[int],
+    trained: np.ndarray,
 ) -> dict[str, float]:
     """Recall and NDCG at each k, as means over the lists: one of tails for each head and relation.
 
-    A list leaves out the answers of the other splits, and entities of the wrong type.
+    A list leaves out the answers of the other splits, the held-out triples that an earlier run
+    `trained` on, and entities of the wrong type.
     """
     wanted = Answers.of(triples, graph.relations)
     queries = np.stack(np.divmod(wanted.keys, 2 * graph.relations), 1)
     others = [x for x in SPLITS if x != split] if split else SPLITS[:1]
-    known = partial(known_answers, graph.dataset, splits=others, more=graph.added)
+    more = np.concatenate([graph.added, trained]) if split else graph.added
+    known = partial(known_answers, graph.dataset, splits=others, more=more)
     mask, top = graph.type_mask() if graph.types else None, min(max(cuts), graph.entities)
     ids, scores = prediction.predict(graph, scorer, queries, top, known, mask)
     places = wanted.places(query_keys(queries, graph.relations))

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from distkge.data.answers import Answers, both_ways, query_keys
-from distkge.data.dataset import SPLITS, Dataset
+from distkge.data.dataset import NO_EDGES, SPLITS, Dataset
 from distkge.data.keys import KeySet
 from distkge.inference.scoring import Scorer
 from distkge.options import TrainOptions
@@ -18,7 +18,6 @@ from distkge.support.errors import TrainingError
 
 QUICK_TEST_SCORES = 1 << 30
 BEFORE_TEST = SPLITS[:2]
-NO_EDGES = np.empty((0, 3), np.int32)
 NOT_FINITE = "the model gives scores that are not finite; train at a lower --lr"
 
 # For queries that start (anchor, direction), and a range of ids: which candidates take no part.
@@ -87,8 +86,7 @@ class Ranking:
         is_first = np.diff(places, prepend=-1) != 0
         bounds = np.append(np.flatnonzero(is_first), len(asked))
         rows = torch.from_numpy(is_first.cumsum() - 1).to(targets.device)
-        vectors, asked, places = queries.vectors[bounds[:-1]], asked[is_first], places[is_first]
-        del queries
+        queries, asked, places = queries.only(bounds[:-1]), asked[is_first], places[is_first]
 
         def visit(part: slice, ids: range, scores: Tensor) -> None:
             filter_known(scores, self.known, places[part], ids)  # the targets too
@@ -98,7 +96,7 @@ class Ranking:
             counts[own] += scorer.kernels.count_higher(scores, rows[own] - part.start, targets[own])
             advance((own.stop - own.start) * len(ids))
 
-        scorer.sweep(scorer.grouped(vectors, asked[:, 1]), visit)
+        scorer.sweep(queries, visit)
         return scorer.group.sum(counts)
 
 
@@ -128,7 +126,7 @@ def filter_known(scores: Tensor, answers: Answers, places: np.ndarray, ids: rang
 def triples_to_rank(run: RunFolder, split: str, limit: int | None = None) -> tuple[np.ndarray, int]:
     """All of a split or a fixed random sample, and the count that a warm start leaves out."""
     random, left_out = np.random.default_rng(0), 0
-    kept, tickets = [np.empty((0, 3), np.int32)], [np.empty(0)]
+    kept, tickets = [NO_EDGES], [np.empty(0)]
     for triples in run.dataset.stream(split):
         if split != "train" and len(run.left_out):
             seen = np.isin(as_records(triples), as_records(run.left_out))

@@ -38,6 +38,11 @@ class Queries:
     views: list[tuple[range, Tensor | None]]
     swept: bool  # whether all candidates will be scored
 
+    def only(self, places: np.ndarray) -> "Queries":
+        """Those at some sorted places."""
+        views = [(range(*places.searchsorted([x.start, x.stop])), y) for x, y in self.views]
+        return Queries(self.vectors[places], views, self.swept)
+
 
 class Scorer:
     """Its scores leave out `model.margin`, which changes no rank. All workers call it together."""

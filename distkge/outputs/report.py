@@ -10,7 +10,7 @@ import torch
 from torch.nn.functional import normalize
 
 from distkge.data.patterns import find_patterns
-from distkge.inference.evaluation import BREAKDOWNS, evaluate
+from distkge.inference.evaluation import BREAKDOWNS, evaluate, ranked
 from distkge.inference.loaded import Loaded
 from distkge.inference.ranking import quick_test_size, triples_to_rank
 from distkge.outputs import charts
@@ -97,7 +97,8 @@ def _scores(run: RunFolder, loaded: Loaded) -> dict[str, str]:
     triples, _ = triples_to_rank(run, split, quick_test_size(run.options, run.dataset))
     if not len(triples):
         return {"Scores": _text("The graph has no held-out triples, and so no scores.")}
-    found = evaluate(loaded.graph, loaded.scorer, triples, BREAKDOWNS, baseline=True)
+    ranks = ranked(loaded.graph, loaded.scorer, triples, typed=False)
+    found = evaluate(loaded.graph, *ranks, BREAKDOWNS, baseline=True)
 
     def margin(scores: dict[str, Any]) -> float:
         return 2 * scores["standard_error"]["mrr"]

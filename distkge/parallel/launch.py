@@ -56,11 +56,10 @@ def launch(
 
 def _start(folder: Path, rank: int, workers: int) -> subprocess.Popen:
     place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": workers, "LOCAL_WORLD_SIZE": workers}
-    loopback = "lo" if sys.platform == "linux" else "lo0"
     environment = {
         **os.environ,
         **{name: str(value) for name, value in place.items()},
-        **dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), loopback),
+        **dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), "lo"),
         STORE_FILE: str(folder / "store"),
         "PYTHONPATH": os.pathsep.join(sys.path),
     }

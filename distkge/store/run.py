@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import safetensors.numpy
 
-from distkge.data.dataset import Dataset
+from distkge.data.dataset import NO_EDGES, Dataset
 from distkge.options import TrainOptions
 from distkge.store import migration
 from distkge.support.errors import UserError
@@ -100,7 +100,7 @@ class RunFolder:
     @property
     def left_out(self) -> np.ndarray:
         """The held-out triples that an earlier run trained on, and that no score may count."""
-        return self.warm["left_out"] if self.options.init_from else np.empty((0, 3), np.int32)
+        return self.warm["left_out"] if self.options.init_from else NO_EDGES
 
     def metrics(self) -> list[dict[str, Any]]:
         return read_metrics(self.folder)

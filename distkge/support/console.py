@@ -37,7 +37,13 @@ def say(message: str) -> None:
                 tqdm.write(message, file=sys.stderr)
 
 
-say_once = cache(say)
+_say_first = cache(say)
+
+
+def say_once(message: str) -> None:
+    """A silenced message does not count as said."""
+    if not _silencers:
+        _say_first(message)
 
 
 def joined(facts: Mapping[str, object]) -> str:

@@ -71,7 +71,7 @@ def _usual_size(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> 
         return dim, 32 if kind.defines("transform") else negatives  # each tile transforms them
     # As wide as the edges can pin down, while an epoch stays short and the table small.
     width = min(edges / 50, 8e8 / edges, (5e7 if edges < 5 * entities else 1.1e8) / entities)
-    dim = 200 * min(5, max(1, round(width / 200)))
+    dim = kind.default_dim or 200 * min(5, max(1, round(width / 200)))
     has_time = entities > 1000 and 25 * edges * edge_cost(dim, 256) < WORK
     return dim, 256 if has_time else 128
 

@@ -16,7 +16,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from distkge.data.dataset import QUALIFIER, TEXT
+from distkge.data.dataset import TEXT
 from distkge.inference.names import full_names
 from distkge.outputs import export
 from distkge.outputs.escaping import unescaped
@@ -165,11 +165,3 @@ def _of_file(file: Location, column: str) -> Named:
     if len(names) != len(array):
         raise ValueError(f"it has {len(names):,} names for {len(array):,} vectors")
     return pa.table({"name": pa.array(map(str, names), TEXT)}), array
-
-
-def with_types(rows: pa.Table) -> pa.ChunkedArray:
-    """The names as a graph with type columns has them. Parquet keeps the two apart."""
-    if "type" not in rows.column_names:
-        return rows["full_name"]
-    parts = rows["type"].cast(TEXT), rows["name"].cast(TEXT), pa.scalar(QUALIFIER, TEXT)
-    return pc.binary_join_element_wise(*parts)

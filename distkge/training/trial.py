@@ -88,6 +88,7 @@ class Trial:
     ) -> dict[str, Any]:
         """Collective. Returns each weight's validation `mrr`, and the `regularization` to use."""
         mine, memory = WEIGHTS[group.rank :: group.size], share(job.memory, group)
+        say(f"trying {len(WEIGHTS)} regularization weights; a first run also compiles its kernels")
         with (
             group.sharing_errors(),
             silenced(),

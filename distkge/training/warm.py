@@ -11,7 +11,7 @@ import safetensors.numpy
 import torch
 from torch import Tensor
 
-from distkge.data.dataset import QUALIFIER, Dataset
+from distkge.data.dataset import NO_EDGES, QUALIFIER, Dataset, qualified
 from distkge.inference.names import full_names
 from distkge.inference.ranking import as_records
 from distkge.parallel.group import Group
@@ -22,7 +22,7 @@ from distkge.support.errors import UserError
 from distkge.tables.parameters import STATE_KEY
 from distkge.tables.reader import look_up
 from distkge.tables.table import STATE
-from distkge.training.earlier import Earlier, with_types
+from distkge.training.earlier import Earlier
 from distkge.training.trainer import Source, Trainer
 
 TYPICAL_GRADIENTS = 0.25  # the root of a trained row's Adagrad state, times the batch size
@@ -31,8 +31,15 @@ FIXED = ("model", "distance", "dim", "reciprocal")
 KEPT = ("dropout", "relation_prediction", "frequency_weights", "tile_size")
 WITH_LOSS = ("loss", "margin", "temperature", "negative_weight", "correction", "init_scale")
 WITH_OPTIMIZER = ("optimizer", "lr", "relation_lr")
-WITH_NEGATIVES = ("negatives", "chunk_size", "mask", "degree_negatives", "negative_pool")
-WITH_OWN = ("own_negatives", "anchor_negative")
+WITH_NEGATIVES = (
+    "negatives",
+    "chunk_size",
+    "mask",
+    "degree_negatives",
+    "negative_pool",
+    "own_negatives",
+    "anchor_negative",
+)
 
 
 def inherit(given: Mapping[str, Any], earlier: Earlier) -> dict[str, Any]:
@@ -50,7 +57,7 @@ def inherit(given: Mapping[str, Any], earlier: Earlier) -> dict[str, Any]:
         return all(given.get(name, theirs[name]) == theirs[name] for name in names)
 
     names = [*FIXED, *KEPT, *WITH_LOSS * are_same("loss"), *WITH_OPTIMIZER * are_same("optimizer")]
-    names += (*WITH_NEGATIVES, *WITH_OWN) * are_same("loss", "negatives")
+    names += WITH_NEGATIVES * are_same("loss", "negatives")
     names += ("regularizer", "regularization") * are_same("loss", "optimizer", "regularizer")
     if "lr" in given and "relation_lr" in names:
         names.remove("relation_lr")
@@ -84,7 +91,7 @@ def match(run: RunFolder, earlier: Earlier) -> None:
             f"--init-from {run.options.init_from} has no entity in common with this graph"
         )
 
-    left_out = np.empty((0, 3), np.int32)
+    left_out = NO_EDGES
     if earlier.run:
         left_out = _trained_on(dataset, earlier.run, sources)
     elif dataset.sizes["valid"] or dataset.sizes["test"]:
@@ -130,6 +137,8 @@ def start(run: RunFolder, earlier: Earlier, fresh: dict[str, Source], trainer: T
             partition = layout.partition_of(span.start)
             first = span.start - layout.ids(partition).start
             theirs = rows(partition, part)[first : first + len(span)] if parts[part] else guess
+            if part == STATE and isinstance(theirs, Tensor):  # a row that was held still has none
+                theirs = torch.where(theirs.any(1, keepdim=True), theirs, guess)
             return torch.where(torch.from_numpy(kept[:, None]), theirs, values)
 
         return read
@@ -154,7 +163,8 @@ def _trained_on(dataset: Dataset, earlier: RunFolder, sources: dict[str, np.ndar
 def _entity_places(dataset: Dataset, earlier: Earlier) -> np.ndarray:
     names = full_names(pa.concat_tables(dataset.entity_rows(range(dataset.entities))), dataset)
     rows = earlier.entities
-    return _places(names, with_types(rows) if dataset.manifest["qualified"] else rows["full_name"])
+    are_apart = dataset.manifest["qualified"] and "type" in rows.column_names  # as in Parquet
+    return _places(names, qualified(rows["type"], rows["name"]) if are_apart else rows["full_name"])
 
 
 def _places(names: pa.ChunkedArray, among: pa.ChunkedArray) -> np.ndarray:

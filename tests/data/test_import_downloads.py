@@ -81,3 +81,11 @@ def test_a_broken_download_is_not_imported(load, server):
     server.files["/kg.tsv"], server.missing_bytes = b"a\tr\tb\n", 100
     with pytest.raises(UserError, match="cannot download"):
         load(f"{server.url}/kg.tsv")
+
+
+def test_the_secrets_of_a_url_are_not_stored(load, server):
+    server.files["/test.tsv?token=secret"] = b"a\tr\tc\n"
+    url = server.url.replace("//", "//me:secret@") + "/test.tsv?token=secret"
+    dataset = load([("a", "r", "b"), ("b", "r", "c")], test=url)
+    assert dataset.sizes["test"] == 1
+    assert dataset.manifest["options"]["test"] == f"{server.url}/test.tsv"

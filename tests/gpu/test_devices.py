@@ -19,6 +19,7 @@ from distkge.kernels import reference
 from distkge.kernels.cpu import comparators, elementwise, ranking, rows, softmax
 from distkge.parallel import budget, devices, pinning
 from distkge.parallel.group import CPU, Group
+from distkge.support import console
 from distkge.training.steps import cuda_graph, fused
 
 CUDA = torch.device("cuda", 0)
@@ -30,7 +31,7 @@ def working(monkeypatch):
     arange = torch.arange
     monkeypatch.setattr(torch, "arange", lambda *x, device, **k: arange(*x, **k))
     monkeypatch.setattr(kernels, "for_device", lambda *_: reference)
-    for cached in devices.probe, devices.say_once:
+    for cached in devices.probe, console._say_first:
         cached.cache_clear()
     yield
     devices.probe.cache_clear()
@@ -123,7 +124,7 @@ def test_no_garbage_is_collected_during_a_capture():
 def test_a_refusal_to_pin_memory_is_survived(capsys):
     values, runtime = torch.ones(3), SimpleNamespace(cudaHostRegister=lambda *_: 2)
     refused = mock.Mock(side_effect=RuntimeError("CUDA error: out of memory"))
-    pinning.say_once.cache_clear()
+    console._say_first.cache_clear()
     with (
         mock.patch.multiple(torch.cuda, cudart=lambda: runtime, device=mock.MagicMock()),
         mock.patch.object(torch, "ones", refused),

@@ -4,6 +4,7 @@ import csv
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from brute_force import Exported, all_named, named
@@ -207,3 +208,62 @@ def test_a_missing_list_of_candidates_is_no_win(run):
     apart = [dict.fromkeys(lists) | row | {k: v} for row in rows for k, v in lists.items()]
     together = run.evaluate(candidates=[row | lists for row in rows])
     assert run.evaluate(candidates=apart)["mrr"] == pytest.approx(together["mrr"])
+
+
+LOG = [(user, item) for user in range(6) for item in range(3, 9) if (user + item) % 3]
+SHOP = {"relation": "buys", "entity_types": "user,item", "holdout": 0}
+
+
+@pytest.fixture(scope="module")
+def shop(tmp_path_factory):
+    """Some users and items have the same numbers."""
+    return distkge.train(LOG, tmp_path_factory.mktemp("shop"), **QUICK, **SHOP)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("labels.tsv", "item::4\tlamp\nuser::3\tAda\n8\trug\n"),
+        ("labels.csv", "id,title,type\n4,lamp,item\n3,Ada,user\n8,rug,goods\n"),
+        (
+            "labels.jsonl",
+            '{"id": 4, "name": "lamp", "category": ["item"]}\n'
+            '{"id": "user::3", "name": "Ada"}\n{"id": 8, "name": "rug"}',
+        ),
+    ],
+)
+def test_a_label_goes_to_the_entity_of_its_type(shop, tmp_path, name, text):
+    (labels := tmp_path / name).write_text(text)
+    imported = distkge.train(LOG, tmp_path / "run", **QUICK, **SHOP, labels=labels)
+    for run in imported, distkge.load(shop.folder.path, labels=labels):
+        found = {x["name"]: x["label"] for x in run.entities().drop_null().to_pylist()}
+        assert found == {"item::4": "lamp", "user::3": "Ada", "item::8": "rug"}
+
+
+def test_a_label_that_two_types_could_have_is_refused(shop, tmp_path):
+    labels = write_tsv(tmp_path / "labels.tsv", [("4", "lamp"), ("8", "rug")])
+    with pytest.raises(UserError, match="'item::4' or 'user::4'"):
+        distkge.prepare(LOG, tmp_path / "data", **SHOP, labels=labels)
+    with pytest.raises(UserError, match="'item::4' or 'user::4'"):
+        distkge.load(shop.folder.path, labels=labels).predict(head="0")
+
+
+def test_a_batch_takes_bare_candidates_as_one_query_does(shop):
+    (batch,) = shop.predict_many([("0", "buys", "?")], candidates=["3", "6"])
+    assert batch["answers"] == shop.predict(head="0", candidates=["3", "6"]) != []
+
+
+def test_a_new_entity_is_not_fitted_to_false_triples(run):
+    edges = [("new", "r0", "e1", False), ("new", "r0", "e2", True)]
+    rows = [dict(zip(("subject", "predicate", "object", "negated"), x, strict=True)) for x in edges]
+    marked, true = run.with_entities(pa.Table.from_pylist(rows)), run.with_entities([edges[0][:3]])
+    assert marked.predict(head="new", relation="r0", top=99) == true.predict(
+        head="new", relation="r0", top=99
+    )
+
+
+def test_neighbors_reads_its_names_in_an_encoding(shop, tmp_path, capsys):
+    (names := tmp_path / "names.txt").write_text("item::8\n", "utf-16")
+    (found,) = cli_json(capsys, "neighbors", shop.folder, "--names", names, "--encoding", "utf-16")
+    assert [x["name"] for x in found["answers"]] == [x["name"] for x in shop.neighbors("item::8")]
+    assert cli("neighbors", shop.folder, "item::8", "--header", "yes") == 2

@@ -1,5 +1,7 @@
 """The kernels that only the CPU has, against plain torch in float64."""
 
+import time
+
 import numba
 import pytest
 import torch
@@ -9,6 +11,7 @@ from distkge.doctor.comparisons import normal
 from distkge.kernels import cpu, reference
 from distkge.kernels.cpu import bfloat16
 from distkge.models.algebra import Comparator
+from distkge.support import jit
 
 SHAPES = [(1, 2), (3, 5, 6), (37, 66), (9, 200)]
 
@@ -70,3 +73,10 @@ def test_bfloat16_products_are_those_of_the_rounded_operands(name):
                 assert_near(out[:, :width], expected, 1e-5)
                 assert not out[:, width:].any()
     assert not bfloat16.HAS_MKL or bfloat16.gain() > 0
+
+
+def test_the_clock_stands_still_while_a_kernel_compiles(monkeypatch):
+    monkeypatch.setattr(jit, "_compile", lambda function, *_, **__: time.sleep(0.05) or function)
+    behind = time.perf_counter() - jit.clock()
+    assert jit.kernel("i8(i8)")(abs)(-1) == 1
+    assert time.perf_counter() - jit.clock() - behind > 0.04

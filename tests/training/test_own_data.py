@@ -1,11 +1,13 @@
 """A run answers from its own data or not at all, whatever is done around it."""
 
+import errno
 import os
 import shutil
 import sys
 from pathlib import Path
 
 import fsspec
+import pyarrow as pa
 import pyarrow.fs
 import pytest
 from fsspec.implementations.arrow import ArrowFSWrapper
@@ -200,3 +202,14 @@ def test_readers_and_a_running_job_under_fire(graph):
         )
     )
     assert "0 errors, 0 mixed answers, 0 broken exports" in out
+
+
+@pytest.mark.parametrize(("code", "kind"), [(errno.ESTALE, OSError), (errno.ENOENT, UserError)])
+def test_a_passing_fault_of_storage_is_no_mistake_of_the_user(tmp_path, monkeypatch, code, kind):
+    def fail(path):
+        raise OSError(code, os.strerror(code))
+
+    dataset = distkge.prepare([("a", "r", "b")], tmp_path)
+    monkeypatch.setattr(pa, "OSFile", fail)
+    with pytest.raises(kind, match=os.strerror(code)):
+        dataset.triples("train")

@@ -205,3 +205,18 @@ def test_each_leading_change_builds_on_the_best_options_so_far(graph, tmp_path):
     for at, name in enumerate(("dim", "negatives", "regularization", "regularization"), 1):
         best = max(trials[:at], key=lambda trial: trial.value).params
         assert [key for key, value in trials[at].params.items() if value != best[key]] == [name]
+
+
+def test_callbacks_skip_the_epochs_that_a_killed_job_had_not_saved(graph, tmp_path):
+    lines, seen = distkge.train(graph, tmp_path, **QUICK).metrics(), []
+
+    def log(*more):
+        text = "".join(json.dumps(line) + "\n" for line in (*lines, *more))
+        (tmp_path / "metrics.jsonl").write_text(text)
+
+    log({"epoch": 3, "seconds": 1.5})
+    relay = distkge.api._relay(tmp_path, [seen.append])
+    relay(True)
+    log({"epoch": 3, "seconds": 2.5})
+    relay(True)
+    assert seen == [{"epoch": 3, "seconds": 2.5}]

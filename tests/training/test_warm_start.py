@@ -92,3 +92,35 @@ def test_a_start_from_an_export_or_from_one_of_its_files(earlier, tmp_path, kind
         run = distkge.train(NEW, tmp_path / str(number), init_from=source, freeze=True, epochs=1)
         assert np.array_equal(run.embeddings(KEPT), before.embeddings(KEPT))
     assert np.array_equal(*(x.relation_embeddings(["r1"], True) for x in (run, before)))
+
+
+def test_a_row_that_was_held_still_starts_again_with_the_usual_state(earlier, tmp_path):
+    second = distkge.train(NEW, tmp_path / "run", init_from=earlier, keep_entities=True, epochs=1)
+    second.export(tmp_path / "export")  # which has no state, so that all rows get the usual
+    one_step = {"epochs": 1, "batch_size": 512, "holdout": 0}
+    found = [
+        distkge.train(OLD, tmp_path / f"from-{x}", init_from=tmp_path / x, **one_step)
+        for x in ("run", "export")
+    ]
+    assert np.array_equal(*(run.embeddings(["e0"]) for run in found))
+
+
+def test_no_protocol_counts_the_triples_that_an_earlier_run_trained_on(earlier, tmp_path):
+    head = NEW[0][0]
+    seen = [t for t in NEW if t[:2] == NEW[0][:2]]
+    new = next((head, NEW[0][1], x) for x in KEPT if x != head and (*NEW[0][:2], x) not in OLD)
+    write_tsv(tmp_path / "data/train.tsv", [t for t in NEW if t not in seen])
+    write_tsv(tmp_path / "data/test.tsv", [*seen, new])
+    run = distkge.train(tmp_path / "data", tmp_path / "run", init_from=earlier, epochs=1)
+    found = run.evaluate(at=99)
+    rank = (
+        run.ranks()["tail_rank"][0].as_py()
+        - (run.score([(head, new[1], head)]) > run.score([new]))[0]
+    )
+    assert found["ndcg@99"] == pytest.approx(1 / np.log2(1 + rank))
+    lists = [
+        {"head": h, "relation": r, "tail": t, "tail_candidates": KEPT[:3]}
+        for h, r, t in (*seen, new)
+    ]
+    found = run.evaluate(candidates=lists)
+    assert (found["triples"], found["left_out"]) == (1, len(seen))

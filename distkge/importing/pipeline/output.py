@@ -55,7 +55,7 @@ class Output:
             groups = self.space.drain(f"Writing {name}", _sorted_cells, spill)
             yield name, (cell for group in groups for cell in group)
 
-    def entities(self, nodes: Nodes | None) -> Iterator[pa.Table]:
+    def entities(self, nodes: Nodes | None, is_qualified: bool) -> Iterator[pa.Table]:
         by_id = self.space.spill(HASH_BINS)
 
         def scatter(run: int) -> None:
@@ -73,7 +73,7 @@ class Output:
                 parts = pc.split_pattern(found["name"], TYPE_MARK, max_splits=1)
                 found |= {"name": pc.list_element(parts, 1), "type": pc.list_element(parts, 0)}
             if nodes and nodes.has_labels:
-                found["label"] = nodes.labels(found["name"])
+                found["label"] = nodes.labels(pa.table(found), self.types * is_qualified)
             return pa.table(found)
 
         list(self.space.sweep("Placing names", scatter, range(len(self.graph.names.runs))))
