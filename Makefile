@@ -11,6 +11,7 @@ demo: .venv/installed
 	$(BIN)/distkge export runs/demo --out exports/demo
 
 test: .venv/installed-dev
+	$(BIN)/python -m compileall -q distkge
 	$(BIN)/pytest -q -n 2 --dist loadfile
 
 lint: .venv/installed-dev

@@ -10,6 +10,7 @@ from distkge import __version__
 from distkge.cli import bench, doctor, query, train
 from distkge.cli.flags import Parser
 from distkge.parallel.launch import is_launched
+from distkge.support.collector import spare_the_modules
 from distkge.support.console import silenced
 from distkge.support.declare import flag, suggestion
 from distkge.support.errors import Interrupted, TrainingError, UserError
@@ -17,6 +18,8 @@ from distkge.support.signals import handling
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if arguments is None:
+        spare_the_modules()
     parser = Parser(prog="distkge", description="Train knowledge-graph embeddings, and use them.")
     parser.add_argument("--version", action="version", version=f"distkge {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)

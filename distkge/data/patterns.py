@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from distkge import catalog
 from distkge.data.dataset import Dataset
-from distkge.data.patterns_scan import Links, Sample, Scanner, pair_keys, split_keys
+from distkge.data.patterns_scan import Links, Paths, Sample, Scanner, pair_keys, split_keys
 
 MODELS = {
     kind: [k for k, lacks in catalog.MODELS.items() if kind not in lacks]
@@ -65,15 +65,19 @@ def find_patterns(
     min_support: int = 10,
     min_confidence: float = 0.7,
     limit: int = 1_000_000,
+    blocks: int = 32,
     seed: int = 0,
 ) -> PatternReport:
-    """The patterns of the training split. Beyond `limit` edges, they come from a sample."""
+    """The patterns of the training split. Beyond `limit` edges, they come from a sample.
+
+    Compositions come from up to so many `blocks` of twice as many paths.
+    """
     scanner = Scanner(dataset, limit, seed)
     train, test = scanner.edges("train"), scanner.edges("test")
     mirrors = scanner.links(np.concatenate([_reversed(train), _reversed(test)]))
     findings = [
         *_mirror_patterns(train, mirrors, min_support, min_confidence),
-        *_compositions(train, scanner, min_support, min_confidence),
+        *_compositions(scanner.paths(train, blocks), min_support, min_confidence),
     ]
     names = dataset.relation_rows["name"].to_pylist()
     patterns: list[dict[str, Any]] = [
@@ -129,11 +133,11 @@ def _mirror_patterns(
 
 
 def _compositions(
-    edges: Sample, scanner: Scanner, min_support: int, min_confidence: float
+    blocks: Iterator[Paths], min_support: int, min_confidence: float
 ) -> Iterator[_Finding]:
     """Compare the paths of each body (first and second relation) with those that an edge closes."""
     bodies, rules = _Totals("body"), _Totals("body", "third")
-    for paths in scanner.paths(edges):
+    for paths in blocks:
         bodies.add(body=paths.bodies, paths=paths.weights, squares=paths.weights**2)
         rows = paths.closed
         rules.add(body=paths.bodies[rows], third=paths.thirds, closed=paths.weights[rows])

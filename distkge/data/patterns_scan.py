@@ -82,13 +82,15 @@ class Scanner:
         ]
         return Links(np.concatenate([NO_EDGES, *found]))
 
-    def paths(self, firsts: Sample) -> Iterator[Paths]:
+    def paths(self, firsts: Sample, most_blocks: int) -> Iterator[Paths]:
         """Blocks of the paths that start with the given edges and do not end where they start."""
         seconds = self._edges_from(firsts.triples[:, 2])
         starts = np.searchsorted(seconds.triples[:, 0], firsts.triples[:, 2])
         fans = np.searchsorted(seconds.triples[:, 0], firsts.triples[:, 2], "right") - starts
         # Each block costs a pass over the graph, so a large graph gets one.
-        blocks = np.clip(32 * self.limit // max(self.dataset.sizes["train"], 1), 1, 32)
+        blocks = np.clip(
+            most_blocks * self.limit // max(self.dataset.sizes["train"], 1), 1, most_blocks
+        )
         size = 2 * self.limit
         takes = self._allot(fans, np.ones(len(fans)), blocks * size).astype(np.int64)
         takes = np.maximum(takes, fans > 0)

@@ -173,7 +173,7 @@ def _embeddings(loaded: Loaded) -> str:
 
 
 def _patterns(run: RunFolder) -> str:
-    report = find_patterns(run.dataset)
+    report = find_patterns(run.dataset, blocks=4)  # enough for the best-supported
     shown: Counter[str] = Counter()
     rows = []
     # Most relations are antisymmetric, and between two types all are.
@@ -186,6 +186,7 @@ def _patterns(run: RunFolder) -> str:
     note = (
         f"The best-supported symmetries, inversions and compositions, of {len(patterns):,} in all."
     )
+    note += " They are estimated from a sample." * report.sampled
     if report.given_away:
         note += f" A mirror or an inverse gives away {report.given_away:.1%} of the test split."
     table = charts.table(("pattern", "relations", "support", "confidence"), rows)

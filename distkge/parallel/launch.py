@@ -16,6 +16,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from distkge.support.collector import spare_the_modules
 from distkge.support.errors import EXPECTED, Interrupted, TrainingError, decode, encode
 from distkge.support.signals import STOPPING, handling
 
@@ -107,6 +108,7 @@ def work() -> None:
         os.read(sys.stdin.fileno(), 1)
         os._exit(1)
 
+    spare_the_modules()
     threading.Thread(target=leave_with_parent, daemon=True).start()
     folder = Path(sys.argv[1])
     function, arguments = json.loads((folder / "call").read_text())

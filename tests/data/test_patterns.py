@@ -180,7 +180,7 @@ def test_closing_edges_are_bounded_where_many_relations_link_a_pair(tmp_path):
     dense = [(x, name, y) for x, y in pairs for name in "abcdefghijkl" if rng.random() < 0.9]
     dataset = dataset_of(tmp_path, dense)
     scanner = Scanner(dataset, limit, seed=0)
-    assert sum(len(paths.closed) for paths in scanner.paths(scanner.edges("train"))) < 9 * limit
+    assert sum(len(paths.closed) for paths in scanner.paths(scanner.edges("train"), 32)) < 9 * limit
     exact, estimated = (
         np.array([value for rule, value in by_rule(report).items() if rule[0] == "composition"])
         for report in (
@@ -196,7 +196,7 @@ def test_a_hub_does_not_blow_up_the_paths(tmp_path):
     star = [(i, "in", "hub") for i in range(spokes)]
     star += [("hub", "out", spokes + i) for i in range(spokes)]
     scanner = Scanner(dataset_of(tmp_path, star), limit, seed=0)
-    blocks = [paths.weights for paths in scanner.paths(scanner.edges("train"))]
+    blocks = [paths.weights for paths in scanner.paths(scanner.edges("train"), 32)]
     assert max(map(len, blocks)) <= 3 * limit and sum(map(len, blocks)) <= 65 * limit
     assert sum(weights.sum() for weights in blocks) == pytest.approx(spokes**2)
 

@@ -266,4 +266,4 @@ def test_neighbors_reads_its_names_in_an_encoding(shop, tmp_path, capsys):
     (names := tmp_path / "names.txt").write_text("item::8\n", "utf-16")
     (found,) = cli_json(capsys, "neighbors", shop.folder, "--names", names, "--encoding", "utf-16")
     assert [x["name"] for x in found["answers"]] == [x["name"] for x in shop.neighbors("item::8")]
-    assert cli("neighbors", shop.folder, "item::8", "--header", "yes") == 2
+    assert cli(capsys, "neighbors", shop.folder, "item::8", "--header", "yes")[0] == 2
