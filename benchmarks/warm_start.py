@@ -6,6 +6,7 @@ python -m benchmarks.warm_start FB15K237
 import argparse
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,8 @@ import distkge
 from benchmarks.common import table
 from distkge.data.dataset import Dataset
 from distkge.inference.names import Names
+
+WORK: dict[str, Any] = {"dim": 200, "regularization": 0.04}
 
 
 def earlier_graph(grown: Dataset) -> list[tuple[str, str, str]]:
@@ -34,13 +37,13 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         grown = distkge.prepare(parser.parse_args().data, folder / "grown")
-        earlier = distkge.train(earlier_graph(grown), folder / "earlier", holdout=0)
+        earlier = distkge.train(earlier_graph(grown), folder / "earlier", holdout=0, **WORK)
         runs = {
-            "Cold": distkge.train(grown, folder / "cold"),
+            "Cold": distkge.train(grown, folder / "cold", **WORK),
             "Warm": distkge.train(grown, folder / "warm", init_from=folder / "earlier"),
         }
         short = len(runs["Warm"].metrics())
-        runs["Cold, as short"] = distkge.train(grown, folder / "short", epochs=short)
+        runs["Cold, as short"] = distkge.train(grown, folder / "short", epochs=short, **WORK)
         print(f"earlier: {earlier.dataset.info()}; grown: {grown.info()}")
         scores = {label: run.evaluate() for label, run in runs.items()}
         rows = (

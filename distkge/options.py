@@ -119,7 +119,7 @@ class TrainOptions:
         least=0,
         most=1,
         word="SHARE",
-        rule="0.5 to 0.875; 0 for a distance model on a small graph",
+        rule="0.5 to 0.875; 0 on a small graph that is dense, or for a distance model",
     )
     anchor_negative: bool = option(
         AUTO,

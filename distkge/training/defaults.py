@@ -22,6 +22,7 @@ WORK = 2.9e12  # of a run of ComplEx or DistMult, in `edge_cost`: a few minutes 
 STEPS = 6000  # of any other run, within the limits on epochs
 MOST_MASKED_EDGES = 5_000_000  # beyond this, a negative is seldom a known edge
 MANY_ENTITIES = 30_000  # among fewer, uniform negatives are hard enough to be worth more
+DENSE = 50  # edges for each entity
 WITH_OWN = ("softmax", "logistic", "self-adversarial", "margin")  # losses that weigh negatives
 VALIDATION_SHARE = 0.05  # of training's arithmetic
 
@@ -72,8 +73,9 @@ def _usual_size(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> 
     # As wide as the edges can pin down, while an epoch stays short and the table small.
     width = min(edges / 50, 8e8 / edges, (5e7 if edges < 5 * entities else 1.1e8) / entities)
     dim = kind.default_dim or 200 * min(5, max(1, round(width / 200)))
-    has_time = entities > 1000 and 25 * edges * edge_cost(dim, 256) < WORK
-    return dim, 256 if has_time else 128
+    # Where many edges join few entities, more negatives gain more than more epochs do.
+    is_worth = entities <= MANY_ENTITIES or 25 * edges * edge_cost(dim, 256) < WORK
+    return dim, 256 if entities > 1000 and is_worth else 128
 
 
 def _sizes(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> dict[str, Any]:
@@ -105,7 +107,9 @@ def _batches(values: dict[str, Any], kind: type[Model], dataset: Dataset) -> dic
         negatives != "all" and values["loss"] in WITH_OWN and values.get("optimizer") != "sgd"
     )
     has_many = dataset.entities > MANY_ENTITIES
-    has_own = is_sampled and (has_many or kind.comparators[0] == Comparator.DOT)
+    # A small, dense graph does better with uniform negatives alone.
+    is_dense = edges >= DENSE * dataset.entities
+    has_own = is_sampled and (has_many or (kind.comparators[0] == Comparator.DOT and not is_dense))
     # On a sparse graph most entities are seldom an answer, and only a uniform draw finds them.
     own = 0.5 if edges < 5 * dataset.entities else 0.875
     if has_own and not has_many and negatives <= 512:  # or else an eighth of them is enough
