@@ -3,7 +3,7 @@
 python -m benchmarks.time_to_accuracy GRAPH --peer PYTHON --earlier TREE
 
 GRAPH is a folder of train, valid and test .tsv.gz. The rates fall to zero over a run, so each of
-our points is a run of its own, with default options but for the epochs. Its seconds are those of
+our points is a run of its own, with default options but for those listed. Its seconds are those of
 the whole command, with the import and the trial. The peer's are those of its epochs alone.
 """
 
@@ -19,8 +19,10 @@ from benchmarks.common import DISTKGE, IMAGES, axes, flags, in_tree, run, run_js
 
 TRIPLES = 2500  # of the test split, which all systems rank
 OURS = {"epochs": 1}, {"epochs": 2}, {"epochs": 4}, {}
-# On Human genes' validation split, a rate of 0.3 beat 0.1, 0.03, and 0.1 with batch negatives.
-BIGGRAPH = {"dim": 100, "negatives": 100, "epochs": 10, "config": json.dumps({"lr": 0.3})}
+NARROW = [{"dim": 100, "epochs": epochs} for epochs in (1, 2, 3)]
+# On Human genes' validation split, a rate of 0.3 beat 0.03, 0.1 and 1, batch negatives, a lower
+# rate for relations, and the ranking loss with cosines.
+BIGGRAPH = {"dim": 100, "negatives": 100, "epochs": 8, "config": json.dumps({"lr": 0.3})}
 Points = list[tuple[float, float]]
 
 
@@ -63,6 +65,7 @@ if __name__ == "__main__":
         data, script = thinned(given.graph, Path(scratch)), here / "peers/biggraph_complex.py"
         found = {
             "distkge": [point(data, here.parent, options) for options in OURS],
+            "distkge --dim 100": [point(data, here.parent, options) for options in NARROW],
             "distkge 0.1": [point(data, given.earlier, {})],
             "PyTorch-BigGraph": run_json(given.peer, script, data, "--curve", *flags(BIGGRAPH)),
         }
