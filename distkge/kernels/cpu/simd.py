@@ -216,9 +216,9 @@ def splat(_: Any, value: Any) -> Any:
 
 
 class _Place:
-    """The block of a matrix that starts at (i, j), and has the columns that are `left`.
+    """The block of a matrix that starts at (i, j). Rows past the end stand for the last one.
 
-    In a block of several rows, those past the end stand for the last one.
+    With the columns that are `left`, the matrix's shape is not looked at.
     """
 
     def __init__(
@@ -236,7 +236,7 @@ class _Place:
         height, width = cgutils.unpack_tuple(builder, array.shape)
         last = builder.sub(height, _INT(1))
         rows = [builder.add(i, _INT(row)) for row in range(count)]
-        rows = [_call(builder, "smin.i64", _INT, row, last) if count > 1 else row for row in rows]
+        rows = [row if left else _call(builder, "smin.i64", _INT, row, last) for row in rows]
         self.starts = [
             cgutils.get_item_pointer(context, builder, kind, array, [row, j]) for row in rows
         ]
