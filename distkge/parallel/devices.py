@@ -76,7 +76,7 @@ def probe(device: torch.device, plain: bool) -> str | None:
     try:
         if (found := torch.cuda.get_device_capability(device)) < OLDEST_FOR_TRITON:
             raise RuntimeError("Triton does not support sm_{}{}".format(*found))
-        rows = torch.zeros(1, dtype=torch.int64, device=device)
+        rows = scores.new_zeros(1, dtype=torch.int64)
         counts = kernels.for_device(device).count_higher(scores, rows, scores[:, 1])
         if counts.tolist() != [[2, 1, 0]]:
             raise RuntimeError("a kernel gave a wrong result")
