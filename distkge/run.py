@@ -244,9 +244,10 @@ class Run:
         odds = self._odds(probability, base_rate, false_triples, _reading(reading, True))
         columns = (x.to_pylist() for x in self._read_triples(queries, reading))
         triples = list(zip(*columns, strict=True))
-        directions = {(relation, head == answering.UNKNOWN) for head, relation, _ in triples}
-        if candidates is not None and len(directions) == 1:
-            candidates = self._opened.graph.qualified(_several(candidates), *directions.pop())
+        if candidates is not None:
+            directions = {(relation, head == answering.UNKNOWN) for head, relation, _ in triples}
+            if len(directions) == 1:
+                candidates = self._opened.graph.qualified(_several(candidates), *directions.pop())
         asked = triples, self._asking(top, include_known, candidates, any_type, odds), allow_unknown
         return self._opened.use(lambda loaded: answering.many(loaded, *asked))
 

@@ -167,10 +167,8 @@ class Dataset:
                 )
         except (OSError, pa.ArrowException) as error:
             cause = summary(error)
-            is_passing = getattr(error, "errno", None) not in (None, *LASTING)
-            if is_passing or isinstance(
-                error, ConnectionError | TimeoutError
-            ):  # a restart may help
+            is_network = isinstance(error, ConnectionError | TimeoutError)
+            if is_network or getattr(error, "errno", None) not in (None, *LASTING):  # it may pass
                 raise OSError(f"cannot read {file}: {cause}") from error
             raise UserError(
                 f"{file} is missing or damaged ({cause}); prepare the dataset again"

@@ -1,6 +1,5 @@
 """A table of entities, beside the edges: their readable labels, and their types if it has them."""
 
-import json
 import re
 import threading
 from collections.abc import Iterator, Sequence
@@ -17,6 +16,7 @@ from distkge.importing.options import ImportOptions
 from distkge.importing.readers import columns
 from distkge.importing.readers.fields import split
 from distkge.importing.readers.files import File, reporting
+from distkge.importing.readers.jsonl import DECODER
 from distkge.importing.readers.layout import dialect_of
 from distkge.importing.readers.tables import batches_of
 from distkge.support.errors import UserError
@@ -158,7 +158,7 @@ def _tables(file: File, options: ImportOptions) -> Iterator[pa.Table]:
 def _objects(file: str, lines: Iterator[str]) -> Iterator[pa.Table]:
     """JSON Lines, with a column for each key. A list stands for its first value."""
     try:
-        rows = [{**json.loads(line)} for line in lines if line.strip()]
+        rows = [{**DECODER.decode(line)} for line in lines if line.strip()]
     except (ValueError, TypeError, RecursionError) as error:
         raise UserError(f"{file} needs a JSON object on each line ({error})") from error
 
